@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <meshccl/error.hpp>
 
 #include "tools/report/report.hpp"
@@ -14,8 +15,8 @@
 namespace meshccl::report {
 namespace {
 
-[[noreturn]] void refuse_output(const std::string& path) {
-  throw Error(ErrorCode::System, fmt::format("cannot write {}: {}", path, std::strerror(errno)));
+[[noreturn]] void refuse_output(const std::string& path, int error = errno) {
+  throw Error(ErrorCode::System, fmt::format("cannot write {}: {}", path, std::strerror(error)));
 }
 
 }  // namespace
@@ -29,10 +30,9 @@ void write_file(const std::string& path, std::string_view text, bool is_private)
 }
 
 void make_folder(const std::string& path) {
-  for (std::size_t end = 0; end != std::string::npos;) {
-    end = path.find('/', end + 1);
-    if (mkdir(path.substr(0, end).c_str(), 0777) != 0 && errno != EEXIST) refuse_output(path);
-  }
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) refuse_output(path, error.value());
 }
 
 void require_one_format(std::initializer_list<bool> flags, const char* names) {

@@ -1,6 +1,7 @@
 #include "topology/import/text.hpp"
 
 #include <fmt/core.h>
+#include <iconv.h>
 
 #include <algorithm>
 #include <array>
@@ -9,75 +10,85 @@
 #include <cstring>
 #include <memory>
 #include <meshccl/error.hpp>
-#include <optional>
+#include <utility>
 
 namespace meshccl {
 namespace {
 
-// Twenty times the table of a full mesh of kMaxRanks nodes.
+// This is twenty times the table of a full mesh of kMaxRanks nodes.
 constexpr std::size_t kMaxTextBytes = 16 << 20;
 
-std::optional<std::u32string> from_utf8(std::string_view bytes) {
-  constexpr std::array<char32_t, 4> kLeast = {0, 0x80, 0x800, 0x10000};
-  std::u32string points;
-  for (std::size_t i = 0; i < bytes.size();) {
-    const auto lead = static_cast<unsigned char>(bytes[i++]);
-    if ((lead & 0xC0) == 0x80 || lead > 0xF4) return std::nullopt;
-    const int more = (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0);
-    char32_t point = more == 0 ? lead : lead & (0x3F >> more);
-    for (int k = 0; k < more; ++k, ++i) {
-      if (i == bytes.size() || (bytes[i] & 0xC0) != 0x80) return std::nullopt;
-      point = point << 6 | (bytes[i] & 0x3F);
+struct Encoding {
+  const char* name;
+  std::size_t unit_bytes;
+  std::string_view replacement;  ///< Stands for a unit that is no character in this encoding.
+};
+
+// Returns the text in UTF-8, and whether every unit of `bytes` was a character.
+std::pair<std::string, bool> to_utf8(std::string_view bytes, const Encoding& from) {
+  const iconv_t converter = iconv_open("UTF-8", from.name);
+  if (converter == reinterpret_cast<iconv_t>(-1)) {
+    throw Error(ErrorCode::System,
+                fmt::format("this system's iconv lacks {}; save the file as UTF-8", from.name));
+  }
+  std::string text(3 * bytes.size(), '\0');
+  char* in = const_cast<char*>(bytes.data());
+  char* out = text.data();
+  std::size_t in_left = bytes.size() - bytes.size() % from.unit_bytes;
+  std::size_t out_left = text.size();
+  bool valid = true;
+  while (in_left > 0 && iconv(converter, &in, &in_left, &out, &out_left) == SIZE_MAX) {
+    valid = false;
+    in += from.unit_bytes;
+    in_left -= from.unit_bytes;
+    out += from.replacement.copy(out, out_left);
+    out_left -= from.replacement.size();
+  }
+  iconv_close(converter);
+  text.resize(text.size() - out_left);
+  return {std::move(text), valid};
+}
+
+// Windows tools save UTF-16, which shows in the first two bytes, or Windows-1252, which is hardly
+// ever valid UTF-8.
+std::string as_utf8(std::string_view bytes) {
+  const bool half_zero = bytes.size() > 1 && (bytes[0] == 0) != (bytes[1] == 0);
+  if (half_zero || bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
+    const bool big_endian = bytes[0] == 0 || bytes.starts_with("\xFE\xFF");
+    return to_utf8(bytes, {big_endian ? "UTF-16BE" : "UTF-16LE", 2, "\uFFFD"}).first;
+  }
+  auto [text, valid] = to_utf8(bytes, {"UTF-8", 1, ""});
+  // glibc lets sequences past U+10FFFF through, which no other reader of UTF-8 would accept.
+  const auto past_unicode = [](unsigned char lead, unsigned char next) {
+    return lead > 0xF4 || (lead == 0xF4 && next >= 0x90);
+  };
+  if (valid && std::adjacent_find(text.begin(), text.end(), past_unicode) == text.end()) {
+    return std::move(text);
+  }
+  return to_utf8(bytes, {"WINDOWS-1252", 1, "?"}).first;
+}
+
+// Gives every line one kind of end and every space one form, and drops invisible marks.
+std::string with_plain_spacing(std::string_view rest) {
+  static constexpr std::pair<std::string_view, std::string_view> kPlainForms[] = {
+      {"\r\n", "\n"},  {"\r", "\n"},   {"\u00A0", " "}, {"\u2009", " "}, {"\u202F", " "},
+      {"\u3000", " "}, {"\uFEFF", ""}, {"\u200B", ""},  {"\x1A", ""}};
+  std::string text;
+  while (!rest.empty()) {
+    std::pair change(rest.substr(0, 1), rest.substr(0, 1));
+    if (rest[0] < ' ' || rest[0] > '~') {
+      const auto* found =
+          std::find_if(std::begin(kPlainForms), std::end(kPlainForms),
+                       [&](const auto& one) { return rest.starts_with(one.first); });
+      if (found != std::end(kPlainForms)) change = *found;
     }
-    if (point < kLeast[more]) return std::nullopt;
-    points += point;
+    text += change.second;
+    rest.remove_prefix(change.first.size());
   }
-  return points;
+  return text;
 }
 
-std::u32string from_utf16(std::string_view bytes, bool big_endian) {
-  std::u32string points;
-  for (std::size_t i = 0; i + 1 < bytes.size(); i += 2) {
-    const char32_t unit = static_cast<unsigned char>(bytes[i + (big_endian ? 0 : 1)]) << 8 |
-                          static_cast<unsigned char>(bytes[i + (big_endian ? 1 : 0)]);
-    if (unit >> 10 == 0x37 && !points.empty() && points.back() >> 10 == 0x36) {
-      points.back() = 0x10000 + ((points.back() & 0x3FF) << 10) + (unit & 0x3FF);
-    } else {
-      points += unit;
-    }
-  }
-  return points;
-}
-
-std::u32string from_windows_1252(std::string_view bytes) {
-  constexpr std::u32string_view kFrom0x80 = U"€?‚ƒ„…†‡ˆ‰Š‹Œ?Ž??‘’“”•–—˜™š›œ?žŸ";
-  std::u32string points;
-  for (const char byte : bytes) {
-    const auto value = static_cast<unsigned char>(byte);
-    points += value >> 5 == 4 ? kFrom0x80[value & 31] : value;
-  }
-  return points;
-}
-
-std::u32string code_points(std::string_view bytes) {
-  if (bytes.starts_with("\xFF\xFE")) return from_utf16(bytes, false);
-  if (bytes.starts_with("\xFE\xFF")) return from_utf16(bytes, true);
-  if (bytes.size() > 1 && (bytes[0] == 0) != (bytes[1] == 0)) {
-    return from_utf16(bytes, bytes[0] == 0);
-  }
-  std::optional<std::u32string> points = from_utf8(bytes);
-  return points ? *std::move(points) : from_windows_1252(bytes);
-}
-
-void append_utf8(std::string& text, char32_t point) {
-  constexpr std::array<char32_t, 4> kLead = {0, 0xC0, 0xE0, 0xF0};
-  if (point >> 11 == 0x1B || point > 0x10FFFF) point = 0xFFFD;
-  const int more = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-  text += static_cast<char>(kLead[more] | point >> (6 * more));
-  for (int k = more - 1; k >= 0; --k) text += static_cast<char>(0x80 | (point >> (6 * k) & 0x3F));
-}
-
-// Blanks what comes with text that was copied: a terminal's colours, and Markdown's fences.
+// Drops what comes with text that was copied: a terminal's colours, and Markdown's fences.
 std::string without_wrapping(std::string_view rest) {
   std::string text;
   while (!rest.empty()) {
@@ -99,26 +110,12 @@ std::string without_wrapping(std::string_view rest) {
 }  // namespace
 
 std::string decode_text(std::string_view bytes, const std::string& source) {
-  constexpr std::u32string_view kInvisible = U"\uFEFF\u200B\x1A";
-  constexpr std::u32string_view kSpaces = U"\u00A0\u2009\u202F\u3000";
-  std::string text;
-  char32_t previous = 0;
-  for (const char32_t point : code_points(bytes)) {
-    if (point == 0) {
-      throw Error(ErrorCode::InvalidArgument,
-                  fmt::format("{} is not a text file; save a spreadsheet as CSV", source));
-    }
-    if (point == '\r') {
-      text += '\n';
-    } else if (kSpaces.find(point) != std::u32string_view::npos) {
-      text += ' ';
-    } else if (kInvisible.find(point) == std::u32string_view::npos &&
-               (point != '\n' || previous != '\r')) {
-      append_utf8(text, point);
-    }
-    previous = point;
+  const std::string text = as_utf8(bytes);
+  if (text.find('\0') != std::string::npos) {
+    throw Error(ErrorCode::InvalidArgument,
+                fmt::format("{} is not a text file; save a spreadsheet as CSV", source));
   }
-  return without_wrapping(text);
+  return without_wrapping(with_plain_spacing(text));
 }
 
 std::string read_text_file(const std::string& path) {
