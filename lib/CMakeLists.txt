@@ -1,14 +1,18 @@
+# Each folder is a target and a namespace, and includes only the folders above it here.
 meshccl_layer(os SOURCES os/*.cpp LINKS fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 # Highway's headers alone (see reduce/vector.cpp), whose target pragmas must stay in that file.
 meshccl_layer(reduce SOURCES reduce/*.cpp)
 target_include_directories(meshccl_reduce SYSTEM PRIVATE ${hwy_INCLUDE_DIRS})
 set_source_files_properties(reduce/vector.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 meshccl_layer(transport SOURCES transport/*.cpp transport/*/*.cpp LINKS meshccl_os)
-meshccl_layer(engine SOURCES channel/*.cpp engine/*.cpp
-              LINKS meshccl_algorithms meshccl_reduce meshccl_os)
-meshccl_layer(join SOURCES bootstrap/*.cpp discovery/*.cpp
-              LINKS meshccl_algorithms meshccl_inventory meshccl_transport PkgConfig::sodium)
-meshccl_layer(api SOURCES api/*.cpp LINKS meshccl_engine meshccl_join)
+meshccl_layer(channel SOURCES channel/*.cpp LINKS meshccl_algorithms meshccl_os)
+meshccl_layer(engine SOURCES engine/*.cpp LINKS meshccl_channel meshccl_reduce)
+meshccl_layer(runtime SOURCES runtime/*.cpp LINKS meshccl_engine)
+meshccl_layer(control SOURCES control/*.cpp LINKS meshccl_algorithms meshccl_os PkgConfig::sodium)
+meshccl_layer(discovery SOURCES discovery/*.cpp
+              LINKS meshccl_control meshccl_inventory meshccl_transport)
+meshccl_layer(join SOURCES join/*.cpp LINKS meshccl_discovery)
+meshccl_layer(api SOURCES api/*.cpp LINKS meshccl_runtime meshccl_join)
 
 # The shipped library: the API's objects, and what they need from the layers below. It stays loaded
 # once opened, since its thread may outlive a dlclose.
@@ -24,4 +28,4 @@ if(NOT APPLE)
                       LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
   set_target_properties(meshccl PROPERTIES LINK_DEPENDS ${exports})
 endif()
-meshccl_off_the_fast_path(meshccl_join)
+meshccl_off_the_fast_path(meshccl_control meshccl_discovery meshccl_join)

@@ -28,7 +28,7 @@ void take_turn(std::vector<float>& out, std::vector<double>& samples, AllReduce 
 void compare_with_floor(const char* address) {
   Communicator comm = Communicator::from_env();
   if (comm.size() != 2) throw std::invalid_argument("it takes two ranks");
-  const Descriptor peer = bare::connect_pair(comm.rank(), address, kFloorPort);
+  const os::Descriptor peer = bare::connect_pair(comm.rank(), address, kFloorPort);
   if (comm.rank() == 0) std::puts("bytes  meshccl us (p99)  floor us (p99)  ratio");
   for (const std::size_t bytes : {8, 256, 1 << 10, 8 << 10, 16 << 10, 48 << 10}) {
     std::vector<float> in(bytes / sizeof(float)), out(in.size());

@@ -15,7 +15,7 @@ namespace {
 /// Bulk payloads are passed by address and copied once, as a network card would move them.
 struct MemoryLane {
   struct Slot {
-    FrameHeader header;
+    transport::FrameHeader header;
     const std::byte* payload = nullptr;
     std::vector<std::byte> copy;
   };
@@ -24,47 +24,48 @@ struct MemoryLane {
 };
 using MemoryCable = std::array<std::array<MemoryLane, 2>, 2>;
 
-class MemoryLink final : public Link {
+class MemoryLink final : public transport::Link {
  public:
   MemoryLink(MemoryCable& cable, int side)
-      : Link({"memory"}), in_(cable[side]), out_(cable[1 - side]) {}
+      : transport::Link({"memory"}), in_(cable[side]), out_(cable[1 - side]) {}
 
-  bool send(Lane lane, const FrameHeader& header, const std::byte* payload) override {
+  bool send(transport::Lane lane, const transport::FrameHeader& header,
+            const std::byte* payload) override {
     MemoryLane& queue = out_[static_cast<int>(lane)];
     if (queue.written - queue.read == queue.slots.size()) return false;
     MemoryLane::Slot& slot = queue.slots[queue.written++ % queue.slots.size()];
     slot.header = header;
     slot.payload = payload;
-    if (lane == Lane::Small) {
+    if (lane == transport::Lane::Small) {
       slot.copy.assign(payload, payload + header.length);
       slot.payload = slot.copy.data();
     }
     return true;
   }
 
-  bool poll(Lane lane, LinkSink& sink) override {
+  bool poll(transport::Lane lane, transport::LinkSink& sink) override {
     MemoryLane& queue = in_[static_cast<int>(lane)];
     if (queue.read == queue.written) return false;
     const MemoryLane::Slot& slot = queue.slots[queue.read % queue.slots.size()];
-    std::byte* place = lane == Lane::Bulk ? sink.place(slot.header) : nullptr;
+    std::byte* place = lane == transport::Lane::Bulk ? sink.place(slot.header) : nullptr;
     if (place != nullptr) std::memcpy(place, slot.payload, slot.header.length);
     sink.deliver(lane, slot.header, place != nullptr ? place : slot.payload);
     ++queue.read;
     return true;
   }
 
-  int descriptor(Lane) const override { return -1; }
+  int descriptor(transport::Lane) const override { return -1; }
 
  private:
   std::array<MemoryLane, 2>&in_, &out_;
 };
 
-struct MemoryConnector final : Connector {
+struct MemoryConnector final : transport::Connector {
   void dial(LinkId) override {}
-  std::vector<Connection> take() override { return std::exchange(ready, {}); }
+  std::vector<transport::Connection> take() override { return std::exchange(ready, {}); }
   void on_ready(std::function<void()>) override {}
   std::shared_ptr<void> register_memory(void*, std::size_t) override { return nullptr; }
-  std::vector<Connection> ready;
+  std::vector<transport::Connection> ready;
 };
 
 class MemoryJob {
@@ -82,13 +83,14 @@ class MemoryJob {
         member.connector.ready.push_back(
             {id, std::make_unique<MemoryLink>(cables_[id], network_->links[id].side_of(rank))});
       }
-      member.engine = std::make_unique<Engine>(EngineSetup{network_, rank}, member.connector);
+      member.engine =
+          std::make_unique<engine::Engine>(engine::EngineSetup{network_, rank}, member.connector);
       member.engine->mesh().accept();
-      member.group = &member.engine->create_group(Engine::kWorldId, all, {});
+      member.group = &member.engine->create_group(engine::Engine::kWorldId, all, {});
       member.input.assign(count, float(rank + 1));
       member.output.resize(count);
       member.call = Call::all_reduce(member.input, member.output);
-      const Arguments arguments = check_call(member.call, rank, ranks);
+      const engine::Arguments arguments = engine::check_call(member.call, rank, ranks);
       const auto plans = member.group->plans(arguments);
       plans->add(arguments, plans->plan(arguments), member.engine->mesh());
     }
@@ -97,8 +99,8 @@ class MemoryJob {
   // Not inlined, so that callgrind can count it alone. A blocking call begins as Context::run does.
   [[gnu::noinline]] void all_reduce(bool blocking) {
     for (Member& member : members_) {
-      Group& group = *member.group;
-      member.arguments = check_call(member.call, group.rank(), group.size());
+      engine::Group& group = *member.group;
+      member.arguments = engine::check_call(member.call, group.rank(), group.size());
       const bool exchanges = blocking && group.begin_exchange(member.arguments);
       member.operation = exchanges ? nullptr : group.submit(member.call, member.arguments);
     }
@@ -122,12 +124,12 @@ class MemoryJob {
  private:
   struct Member {
     MemoryConnector connector;
-    std::unique_ptr<Engine> engine;
-    Group* group = nullptr;
-    Operation* operation = nullptr;
+    std::unique_ptr<engine::Engine> engine;
+    engine::Group* group = nullptr;
+    engine::Operation* operation = nullptr;
     std::vector<float> input, output;
     Call call;
-    Arguments arguments;
+    engine::Arguments arguments;
   };
 
   std::shared_ptr<const Network> network_;

@@ -42,7 +42,7 @@ struct Operands {
 }
 
 void run_kernel(const Operands& data, DataType type, ReduceOp op = ReduceOp::Sum) {
-  reduce(data.out, data.inputs, data.bytes / size_of(type), type, op);
+  reduce::reduce(data.out, data.inputs, data.bytes / size_of(type), type, op);
 }
 
 template <class Body>
@@ -74,7 +74,8 @@ void sum_in_memory(benchmark::State& state, DataType type) {
 
 void sum_in_cache(benchmark::State& state, DataType type) {
   compare_with(state, type, "vs_scalar", [type](const Operands& data) {
-    fold_scalar({data.out, data.inputs.data(), 2, data.bytes / size_of(type), type, ReduceOp::Sum});
+    reduce::fold_scalar(
+        {data.out, data.inputs.data(), 2, data.bytes / size_of(type), type, ReduceOp::Sum});
   });
 }
 

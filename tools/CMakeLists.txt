@@ -1,11 +1,24 @@
-# tools/NAME.cpp is one subcommand; what it needs beyond that lives in a folder.
-meshccl_layer(tools SOURCES */*.cpp LINKS meshccl_api)
-
-file(GLOB commands CONFIGURE_DEPENDS *.cpp)
-add_executable(meshccl_cli ${commands})
+# A folder holds one family of commands, and NAME_command.cpp in it is `meshccl NAME`.
+add_executable(meshccl_cli main.cpp)
 set_target_properties(meshccl_cli PROPERTIES OUTPUT_NAME meshccl)
-set_source_files_properties(main.cpp PROPERTIES
-                            COMPILE_DEFINITIONS MESHCCL_VERSION="${PROJECT_VERSION}"
-                            COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
-target_link_libraries(meshccl_cli PRIVATE meshccl_tools meshccl_bench CLI11::CLI11)
-meshccl_off_the_fast_path(meshccl_tools meshccl_cli)
+target_compile_definitions(meshccl_cli PRIVATE MESHCCL_VERSION="${PROJECT_VERSION}")
+target_compile_options(meshccl_cli PRIVATE -O0)
+target_link_libraries(meshccl_cli PRIVATE CLI11::CLI11)
+
+# meshccl_family(FOLDER target...). A command registers itself and nothing calls it, so the program
+# takes the family's objects whole.
+function(meshccl_family folder)
+  meshccl_layer(${folder} SOURCES ${folder}/*.cpp LINKS ${ARGN})
+  meshccl_off_the_fast_path(meshccl_${folder})
+  target_link_libraries(meshccl_cli PRIVATE $<TARGET_OBJECTS:meshccl_${folder}> meshccl_${folder})
+endfunction()
+
+meshccl_family(report meshccl_algorithms)
+meshccl_family(launch meshccl_os)
+meshccl_family(lab meshccl_launch meshccl_algorithms)
+meshccl_family(doctor meshccl_report meshccl_join)
+meshccl_family(predict meshccl_report)
+meshccl_family(cables meshccl_predict)
+meshccl_family(compare meshccl_cables meshccl_launch)
+meshccl_family(design meshccl_cables)
+meshccl_family(measure meshccl_predict meshccl_bench)

@@ -26,9 +26,14 @@ struct Command {
   std::function<int()> run;
 };
 
+inline std::vector<Command (*)()>& command_makers() {
+  static std::vector<Command (*)()> makers;
+  return makers;
+}
+
 /// Each subcommand's file defines one of these at namespace scope.
 struct Registration {
-  explicit Registration(Command (*make)());
+  explicit Registration(Command (*make)()) { command_makers().push_back(make); }
 };
 
 }  // namespace meshccl::tools

@@ -8,11 +8,6 @@
 namespace meshccl::tools {
 namespace {
 
-std::vector<Command (*)()>& command_makers() {
-  static std::vector<Command (*)()> makers;
-  return makers;
-}
-
 struct AddArgument {
   CLI::App& app;
   const Argument& argument;
@@ -85,8 +80,6 @@ int run_command(int argc, char** argv) {
 }
 
 }  // namespace
-
-Registration::Registration(Command (*make)()) { command_makers().push_back(make); }
 
 }  // namespace meshccl::tools
 

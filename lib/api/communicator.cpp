@@ -5,7 +5,7 @@
 #include <meshccl/meshccl.hpp>
 #include <numeric>
 
-#include "lib/engine/context.hpp"
+#include "lib/api/handles.hpp"
 #include "topology/inventory/cores.hpp"
 
 namespace meshccl {
@@ -14,7 +14,7 @@ namespace {
 // One for each of the four devices of a DGX Spark.
 constexpr int kUsualThreads = 4;
 
-std::pair<std::shared_ptr<Context>, Group*> open_world(Job job) {
+std::pair<std::shared_ptr<Context>, Group*> open_world(join::Job job) {
   const int threads =
       job.settings.threads > 0 ? job.settings.threads : std::min(job.cores_per_rank, kUsualThreads);
   std::vector<std::string> ports;
@@ -26,14 +26,15 @@ std::pair<std::shared_ptr<Context>, Group*> open_world(Job job) {
       std::make_shared<Context>(std::move(job), threads - 1, [ports] { move_thread_near(ports); });
   std::vector<Rank> ranks(context->job().network->ranks());
   std::iota(ranks.begin(), ranks.end(), 0);
-  Group* group = context->with_engine([&](Engine& engine) {
-    return &engine.create_group(Engine::kWorldId, ranks, context->job().settings.timeout);
+  Group* group = context->with_engine([&](engine::Engine& engine) {
+    return wrap(
+        engine.create_group(engine::Engine::kWorldId, ranks, context->job().settings.timeout));
   });
   return {context, group};
 }
 
 void check_rank_list(const char* call, std::span<const int> ranks, int size) {
-  MemberSet seen;
+  engine::MemberSet seen;
   for (const int rank : ranks) {
     if (rank < 0 || rank >= size || seen[rank]) {
       throw Error(ErrorCode::InvalidArgument,
@@ -48,17 +49,17 @@ void check_rank_list(const char* call, std::span<const int> ranks, int size) {
 }  // namespace
 
 Communicator Communicator::from_env(const Options& options) {
-  auto [context, group] = open_world(join_from_env(options));
+  auto [context, group] = open_world(join::join_from_env(options));
   return {context, group};
 }
 
 Communicator Communicator::from_id(const UniqueId& id, int rank, int size, const Options& options) {
-  auto [context, group] = open_world(join_from_id(id, rank, size, options));
+  auto [context, group] = open_world(join::join_from_id(id, rank, size, options));
   return {context, group};
 }
 
 Communicator Communicator::from_store(Store& store, int rank, int size, const Options& options) {
-  auto [context, group] = open_world(join_from_store(store, rank, size, options));
+  auto [context, group] = open_world(join::join_from_store(store, rank, size, options));
   return {context, group};
 }
 
@@ -76,7 +77,7 @@ Communicator& Communicator::operator=(Communicator&& other) noexcept {
 }
 
 Communicator::~Communicator() {
-  if (group_ != nullptr) context_->destroy(*group_);
+  if (group_ != nullptr) context_->destroy(unwrap(*group_));
 }
 
 Group& Communicator::group() const {
@@ -87,31 +88,31 @@ Group& Communicator::group() const {
   return *group_;
 }
 
-int Communicator::rank() const { return group().rank(); }
+int Communicator::rank() const { return unwrap(group()).rank(); }
 
-int Communicator::size() const { return group().size(); }
+int Communicator::size() const { return unwrap(group()).size(); }
 
 void Communicator::run(const Call& call) {
-  Group& own = group();
+  engine::Group& own = unwrap(group());
   context_->run(own, call);
 }
 
 Request Communicator::start(const Call& call) {
-  Group& own = group();
+  engine::Group& own = unwrap(group());
   Request request;
-  request.operation_ = &context_->start(own, call, context_->check(own, call));
+  request.operation_ = wrap(context_->start(own, call, context_->check(own, call)));
   request.context_ = context_;
   return request;
 }
 
 void Communicator::run(std::span<const Call> calls) {
   // All are checked before any starts, so that a bad one leaves nothing in flight.
-  Group& own = group();
-  std::vector<Arguments> transfers;
+  engine::Group& own = unwrap(group());
+  std::vector<engine::Arguments> transfers;
   for (const Call& call : calls) {
-    const Arguments arguments = context_->check(own, call);
+    const engine::Arguments arguments = context_->check(own, call);
     if (!arguments.is_transfer()) continue;
-    for (const Arguments& other : transfers) {
+    for (const engine::Arguments& other : transfers) {
       if (other.collective == arguments.collective || !arguments.conflicts_with(other)) continue;
       throw Error(ErrorCode::InvalidArgument,
                   "a send and a receive of one group overlap in memory; use separate buffers");
@@ -125,9 +126,9 @@ void Communicator::run(std::span<const Call> calls) {
 }
 
 int Communicator::probe(std::uint32_t tag) {
-  Group& own = group();
+  engine::Group& own = unwrap(group());
   check();
-  return context_->with_engine([&](Engine&) { return own.probe(tag); });
+  return context_->with_engine([&](engine::Engine&) { return own.probe(tag); });
 }
 
 Communicator Communicator::split(int color, int key) {
@@ -150,7 +151,7 @@ Communicator Communicator::split(int color, int key) {
 }
 
 Communicator Communicator::subgroup(std::span<const int> ranks, const std::string& name) {
-  Group& parent = group();
+  engine::Group& parent = unwrap(group());
   check_rank_list("subgroup", ranks, size());
   if (std::find(ranks.begin(), ranks.end(), rank()) == ranks.end()) {
     throw Error(ErrorCode::InvalidArgument,
@@ -158,15 +159,15 @@ Communicator Communicator::subgroup(std::span<const int> ranks, const std::strin
                             "make this call",
                             rank()));
   }
-  std::uint64_t key = mix_hash(0, name.size());
-  for (const char c : name) key = mix_hash(key, static_cast<unsigned char>(c));
+  std::uint64_t key = engine::mix_hash(0, name.size());
+  for (const char c : name) key = engine::mix_hash(key, static_cast<unsigned char>(c));
   std::vector<Rank> members;
   for (const int member : ranks) {
     members.push_back(parent.members()[member]);
-    key = mix_hash(key, member);
+    key = engine::mix_hash(key, member);
   }
-  return {context_, context_->with_engine([&](Engine& engine) {
-            return &engine.create_group(parent.child_id(key), members, parent.timeout);
+  return {context_, context_->with_engine([&](engine::Engine& engine) {
+            return wrap(engine.create_group(parent.child_id(key), members, parent.timeout));
           })};
 }
 
@@ -179,26 +180,26 @@ Communicator Communicator::shrink(std::span<const int> excluded) {
 }
 
 void Communicator::abort(const std::string& reason) {
-  Group& own = group();
-  context_->with_engine([&](Engine&) {
+  engine::Group& own = unwrap(group());
+  context_->with_engine([&](engine::Engine&) {
     own.fail(ErrorCode::InvalidUsage, fmt::format("rank {} aborted the communicator{}{}",
                                                   own.rank(), reason.empty() ? "" : ": ", reason));
   });
 }
 
 void Communicator::check() const {
-  Group& own = group();
-  if (const auto error = context_->with_engine([&](Engine&) { return own.error(); })) {
+  engine::Group& own = unwrap(group());
+  if (const auto error = context_->with_engine([&](engine::Engine&) { return own.error(); })) {
     throw Error(*error);
   }
 }
 
 void Communicator::set_timeout(std::chrono::milliseconds timeout) {
-  Group& own = group();
+  engine::Group& own = unwrap(group());
   if (timeout.count() < 0) {
     throw Error(ErrorCode::InvalidArgument, "the timeout is negative; use 0 for no limit");
   }
-  context_->with_engine([&](Engine&) { own.timeout = timeout; });
+  context_->with_engine([&](engine::Engine&) { own.timeout = timeout; });
 }
 
 }  // namespace meshccl

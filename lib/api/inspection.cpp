@@ -5,7 +5,7 @@
 #include <meshccl/meshccl.hpp>
 
 #include "algorithms/names.hpp"
-#include "lib/engine/context.hpp"
+#include "lib/api/handles.hpp"
 #include "topology/file.hpp"
 #include "topology/host_speed.hpp"
 
@@ -24,14 +24,14 @@ Explanation Communicator::explain(Collective collective, std::size_t bytes, Data
                 fmt::format("explain: give a collective, a data type, and a rank from 0 to {}",
                             size() - 1));
   }
-  Arguments arguments;
+  engine::Arguments arguments;
   arguments.collective = collective;
   arguments.type = type;
   arguments.peer = peer;
   if (collective != Collective::Barrier) {
     arguments.count = bytes / size_of(type) / blocks_in_size(collective, size());
   }
-  const std::shared_ptr<PlanCache> plans = context_->plans(group(), arguments);
+  const std::shared_ptr<engine::PlanCache> plans = context_->plans(unwrap(group()), arguments);
   constexpr double kGiga = 1e9;
   Explanation explanation;
   if (arguments.is_transfer()) {
@@ -60,12 +60,12 @@ std::string Communicator::topology() const {
 
 std::vector<LinkCounters> Communicator::links() const {
   group();
-  return context_->with_engine([](Engine& engine) {
+  return context_->with_engine([](engine::Engine& engine) {
     std::vector<LinkCounters> links;
-    for (const LinkPort& port : engine.mesh().ports()) {
+    for (const channel::LinkPort& port : engine.mesh().ports()) {
       const LinkSpec& spec = engine.network()->links[port.id];
       const int side = spec.side_of(engine.rank());
-      const PortCounters& counted = port.counters;
+      const channel::PortCounters& counted = port.counters;
       links.push_back({port.peer, spec.ports[side], spec.ports[1 - side],
                        std::string(port.transport), double(spec.speed) / 1e9,
                        engine.mesh().map().usable(port.id), port.standby, counted.bytes_sent,
@@ -78,13 +78,13 @@ std::vector<LinkCounters> Communicator::links() const {
 
 double Communicator::host_gbps() const {
   group();
-  const Job& job = context_->job();
+  const join::Job& job = context_->job();
   return double(host_speed(job.topology, job.network->node_of[job.rank])) / 1e9;
 }
 
 std::vector<int> Communicator::failed_ranks() const {
-  const Group& own = group();
-  return context_->with_engine([&](Engine&) {
+  const engine::Group& own = unwrap(group());
+  return context_->with_engine([&](engine::Engine&) {
     std::vector<int> failed;
     for (int member = 0; member < own.size(); ++member) {
       if (own.is_dead(member)) failed.push_back(member);

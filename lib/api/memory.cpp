@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <meshccl/meshccl.hpp>
 
-#include "lib/engine/context.hpp"
+#include "lib/api/handles.hpp"
 
 namespace meshccl {
 
@@ -17,7 +17,7 @@ std::shared_ptr<void> Communicator::register_memory(void* data, std::size_t byte
   auto registration = std::make_shared<std::shared_ptr<void>>();
   if (bytes > 0) *registration = context_->job().connector->register_memory(data, bytes);
   if (*registration) {
-    context_->with_engine([](Engine& engine) { engine.scratch().start_registering(); });
+    context_->with_engine([](engine::Engine& engine) { engine.scratch().start_registering(); });
   }
   return {registration, data};
 }

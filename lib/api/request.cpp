@@ -1,6 +1,6 @@
 #include <meshccl/meshccl.hpp>
 
-#include "lib/engine/context.hpp"
+#include "lib/api/handles.hpp"
 
 namespace meshccl {
 
@@ -15,25 +15,25 @@ Request& Request::operator=(Request&& other) noexcept {
 }
 
 Request::~Request() {
-  if (operation_ != nullptr) context_->release(*operation_);
+  if (operation_ != nullptr) context_->release(unwrap(*operation_));
 }
 
 void Request::wait() {
-  if (operation_ != nullptr) context_->wait(*operation_, Context::kForever);
+  if (operation_ != nullptr) context_->wait(unwrap(*operation_), Context::kForever);
 }
 
 bool Request::wait_for(std::chrono::nanoseconds limit) {
   if (operation_ == nullptr) return true;
   const auto now = Context::Clock::now();
-  return context_->wait(*operation_,
+  return context_->wait(unwrap(*operation_),
                         limit < Context::kForever - now ? now + limit : Context::kForever);
 }
 
-bool Request::test() { return operation_ == nullptr || context_->wait(*operation_, {}); }
+bool Request::test() { return operation_ == nullptr || context_->wait(unwrap(*operation_), {}); }
 
 std::size_t Request::count() const {
   if (operation_ == nullptr) return 0;
-  return context_->with_engine([this](Engine&) { return operation_->received; });
+  return context_->with_engine([this](engine::Engine&) { return unwrap(*operation_).received; });
 }
 
 }  // namespace meshccl

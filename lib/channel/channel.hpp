@@ -11,7 +11,7 @@
 #include "lib/transport/link.hpp"
 #include "topology/network.hpp"
 
-namespace meshccl {
+namespace meshccl::channel {
 
 struct LinkPort;
 
@@ -28,7 +28,7 @@ class Lender {
 
 /// A frame on its way out.
 struct Outgoing {
-  FrameHeader header;
+  transport::FrameHeader header;
   const std::byte* payload = nullptr;
   PayloadPool::Copy copy;
   Lender* lender = nullptr;
@@ -43,7 +43,7 @@ struct Outgoing {
 struct Channel {
   Rank peer = 0;
   std::uint16_t id = 0;
-  Lane lane = Lane::Small;
+  transport::Lane lane = transport::Lane::Small;
   Route planned;  ///< Empty for the shortest path.
 
   LinkPort* port = nullptr;  ///< The first hop; null while the peer cannot be reached.
@@ -79,15 +79,15 @@ struct Placement {
 
 /// A frame that a helper thread has read, and the driver is yet to deliver.
 struct Arrived {
-  FrameHeader header;
+  transport::FrameHeader header;
   const std::byte* payload;
   PayloadPool::Copy copy = {};
 };
 
 struct LaneQueue {
-  Outgoing* current = nullptr;  ///< Refused by the link, in whole or in part.
-  FrameHeader header;           ///< As `current` was offered.
-  std::deque<Outgoing*> loose;  ///< Relayed frames, and those outside any channel. They go first.
+  Outgoing* current = nullptr;    ///< Refused by the link, in whole or in part.
+  transport::FrameHeader header;  ///< As `current` was offered.
+  std::deque<Outgoing*> loose;    ///< Relayed frames, and those outside any channel. They go first.
   std::vector<Channel*> channels;
 
   bool idle() const { return current == nullptr && loose.empty() && channels.empty(); }
@@ -112,7 +112,7 @@ struct LinkPort {
   Rank peer = 0;
   bool standby = false;
   State state = State::Unused;
-  std::unique_ptr<Link> link;
+  std::unique_ptr<transport::Link> link;
   std::string_view transport;
   std::array<LaneQueue, 2> lanes;
   std::vector<Placement> placements;
@@ -129,17 +129,17 @@ struct LinkPort {
   Millis in_state{0};
   Millis redial_delay{0};
 
-  LaneQueue& queue(Lane lane) { return lanes[static_cast<std::size_t>(lane)]; }
+  LaneQueue& queue(transport::Lane lane) { return lanes[static_cast<std::size_t>(lane)]; }
   auto find_placement(const std::byte* payload) {
     return std::find_if(placements.begin(), placements.end(),
                         [&](const Placement& placed) { return placed.destination == payload; });
   }
   /// On a socket, movement is bytes from the peer. Elsewhere it may be a send that has completed,
   /// which proves nothing.
-  void note_movement(Lane lane) {
+  void note_movement(transport::Lane lane) {
     if (!link->traits().sockets) return;
     heard = true;
-    heard_bulk |= lane == Lane::Bulk;
+    heard_bulk |= lane == transport::Lane::Bulk;
   }
 };
 
@@ -164,4 +164,4 @@ struct Peer {
   }
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::channel

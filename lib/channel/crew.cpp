@@ -4,7 +4,7 @@
 #include <system_error>
 #include <utility>
 
-namespace meshccl {
+namespace meshccl::channel {
 namespace {
 
 // Longer than the gap between two rounds of a saturated driver.
@@ -78,4 +78,4 @@ void Crew::help() {
   }
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::channel

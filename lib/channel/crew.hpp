@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-namespace meshccl {
+namespace meshccl::channel {
 
 /// The thread that drives the engine calls it, and works alongside the helpers. It waits only for
 /// tasks that a helper has begun, so a helper that sleeps or has no core costs nothing.
@@ -52,4 +52,4 @@ class Crew {
   bool stopping_ = false;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::channel

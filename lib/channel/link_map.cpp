@@ -5,7 +5,7 @@
 
 #include "topology/disjoint_sets.hpp"
 
-namespace meshccl {
+namespace meshccl::channel {
 namespace {
 
 constexpr std::uint8_t kRankRemoved = 4;
@@ -115,4 +115,4 @@ bool LinkMap::is_needed() const {
   return count > 1;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::channel

@@ -8,7 +8,7 @@
 #include "lib/channel/protocol.hpp"
 #include "topology/network.hpp"
 
-namespace meshccl {
+namespace meshccl::channel {
 
 class LinkMap {
  public:
@@ -56,4 +56,4 @@ class LinkMap {
   bool stale_ = true;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::channel

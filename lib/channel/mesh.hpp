@@ -14,14 +14,14 @@
 #include "lib/os/log.hpp"
 #include "lib/transport/connector.hpp"
 
-namespace meshccl {
+namespace meshccl::channel {
 
 /// The layer above. It may call the Mesh back, but not poll() or tick().
 class FrameHandler {
  public:
   /// Where the payload of a frame that will be delivered next may go; see LinkSink::place.
-  virtual std::byte* place(const FrameHeader& header) = 0;
-  virtual void deliver(const FrameHeader& header, const std::byte* payload) = 0;
+  virtual std::byte* place(const transport::FrameHeader& header) = 0;
+  virtual void deliver(const transport::FrameHeader& header, const std::byte* payload) = 0;
   /// Called before the frames lent to that rank are returned.
   virtual void on_death(Rank rank, const std::string& cause) = 0;
 
@@ -41,20 +41,20 @@ struct Timers {
 
 class Mesh {
  public:
-  Mesh(const Network& network, Rank self, Connector& connector, FrameHandler& handler, Crew& crew,
-       Timers timers, Log log);
+  Mesh(const Network& network, Rank self, transport::Connector& connector, FrameHandler& handler,
+       Crew& crew, Timers timers, os::Log log);
   Mesh(const Mesh&) = delete;
   Mesh& operator=(const Mesh&) = delete;
 
   // Sending (mesh_send.cpp).
 
   /// Lives as long as the Mesh. An empty route means the shortest path.
-  Channel& channel(Rank peer, Lane lane, const Route& route = {});
+  Channel& channel(Rank peer, transport::Lane lane, const Route& route = {});
   /// The payload is free on return. `header` is used as scratch.
-  void send(Channel& channel, FrameHeader& header, const std::byte* payload = nullptr);
+  void send(Channel& channel, transport::FrameHeader& header, const std::byte* payload = nullptr);
   /// The payload stays in use until it is returned to its lender.
-  void lend(Channel& channel, const FrameHeader& header, const std::byte* payload, Lender& lender,
-            std::uint64_t priority);
+  void lend(Channel& channel, const transport::FrameHeader& header, const std::byte* payload,
+            Lender& lender, std::uint64_t priority);
   /// Stops reading this lender's payloads, and returns none of them.
   void disown(const Lender& lender);
   /// Stops writing to the places given for this stream's frames.
@@ -97,20 +97,22 @@ class Mesh {
   class CrewSink;
 
   // mesh_send.cpp
-  Outgoing* new_frame(const FrameHeader& header, const std::byte* payload);
+  Outgoing* new_frame(const transport::FrameHeader& header, const std::byte* payload);
   void keep_copy(Outgoing& frame);
   void release(Outgoing* frame);
   void finish(Outgoing* frame);
   void enqueue(Channel& channel, Outgoing* frame);
   void wake(Channel& channel);
-  void stamp(Channel& channel, FrameHeader& header);
+  void stamp(Channel& channel, transport::FrameHeader& header);
   void number(Channel& channel, Outgoing* frame);
-  bool offer(LinkPort& port, Lane lane, const FrameHeader& header, const std::byte* payload);
-  bool count_offer(LinkPort& port, const FrameHeader& header, bool taken);
+  bool offer(LinkPort& port, transport::Lane lane, const transport::FrameHeader& header,
+             const std::byte* payload);
+  bool count_offer(LinkPort& port, const transport::FrameHeader& header, bool taken);
   bool take_next(LinkPort& port, LaneQueue& queue);
-  bool flush(LinkPort& port, Lane lane);
-  void send_loose(LinkPort& port, Lane lane, const FrameHeader& header, const std::byte* payload);
-  void send_routed(Rank peer, FrameHeader header, const void* payload = nullptr);
+  bool flush(LinkPort& port, transport::Lane lane);
+  void send_loose(LinkPort& port, transport::Lane lane, const transport::FrameHeader& header,
+                  const std::byte* payload);
+  void send_routed(Rank peer, transport::FrameHeader header, const void* payload = nullptr);
 
   // mesh_recovery.cpp
   LinkPort* port_toward(Rank destination);
@@ -123,12 +125,14 @@ class Mesh {
   void drop_frames(Channel& channel);
 
   // mesh_receive.cpp
-  bool poll_lane(LinkPort& port, Lane lane);
-  std::byte* place(LinkPort& port, const FrameHeader& header);
-  void receive(LinkPort& port, Lane lane, const FrameHeader& header, const std::byte* payload);
-  void receive_control(const FrameHeader& header, const std::byte* payload);
-  void receive_sequenced(LinkPort& port, const FrameHeader& header, const std::byte* payload);
-  void relay(Lane lane, FrameHeader header, const std::byte* payload);
+  bool poll_lane(LinkPort& port, transport::Lane lane);
+  std::byte* place(LinkPort& port, const transport::FrameHeader& header);
+  void receive(LinkPort& port, transport::Lane lane, const transport::FrameHeader& header,
+               const std::byte* payload);
+  void receive_control(const transport::FrameHeader& header, const std::byte* payload);
+  void receive_sequenced(LinkPort& port, const transport::FrameHeader& header,
+                         const std::byte* payload);
+  void relay(transport::Lane lane, transport::FrameHeader header, const std::byte* payload);
   void forget_placements(LinkPort& port);
   void owe_ack(Rank source, std::uint16_t channel, bool urgent);
   void send_acks(Rank source);
@@ -140,18 +144,20 @@ class Mesh {
   // mesh_crew.cpp
   bool poll_with_crew();
   /// A lossless link's payloads are reduced where they lie, which a crew would turn into a copy.
-  bool is_crewed(const LinkPort& port, Lane lane) const {
-    return lane == Lane::Bulk && crew_.is_engaged() && port.link && !port.link->traits().lossless;
+  bool is_crewed(const LinkPort& port, transport::Lane lane) const {
+    return lane == transport::Lane::Bulk && crew_.is_engaged() && port.link &&
+           !port.link->traits().lossless;
   }
 
   // mesh_links.cpp
   void dial(LinkPort& port);
-  void connect(LinkPort& port, std::unique_ptr<Link> link);
+  void connect(LinkPort& port, std::unique_ptr<transport::Link> link);
   void close(LinkPort& port);
   void take_down(LinkPort& port, const std::string& cause);
   void tick_port(LinkPort& port, Millis elapsed);
   void check_heartbeat(LinkPort& port, Millis elapsed);
-  void receive_local(LinkPort& port, const FrameHeader& header, const std::byte* payload);
+  void receive_local(LinkPort& port, const transport::FrameHeader& header,
+                     const std::byte* payload);
   void publish(std::span<const Report> reports, const LinkPort* from);
   void send_reports(LinkPort& port, std::span<const Report> reports);
   std::string describe(const LinkPort& port) const;
@@ -163,11 +169,11 @@ class Mesh {
 
   const Network& network_;
   const Rank self_;
-  Connector& connector_;
+  transport::Connector& connector_;
   FrameHandler& handler_;
   Crew& crew_;
   const Timers timers_;
-  const Log log_;
+  const os::Log log_;
   LinkMap map_;
 
   PayloadPool pool_;
@@ -195,4 +201,4 @@ class Mesh {
   Millis since_leaving_{0};
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::channel

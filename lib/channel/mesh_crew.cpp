@@ -6,18 +6,19 @@
 
 #include "lib/channel/mesh.hpp"
 
-namespace meshccl {
+namespace meshccl::channel {
 
-class Mesh::CrewSink final : public LinkSink {
+class Mesh::CrewSink final : public transport::LinkSink {
  public:
   CrewSink(Mesh& mesh, LinkPort& port) : mesh_(mesh), port_(port) {}
 
-  std::byte* place(const FrameHeader& header) override {
+  std::byte* place(const transport::FrameHeader& header) override {
     const std::lock_guard lock(mesh_.crew_mutex_);
     return mesh_.place(port_, header);
   }
 
-  void deliver(Lane, const FrameHeader& header, const std::byte* payload) override {
+  void deliver(transport::Lane, const transport::FrameHeader& header,
+               const std::byte* payload) override {
     Arrived& arrived = port_.arrived.emplace_back(Arrived{header, payload});
     if (port_.find_placement(payload) != port_.placements.end()) return;
     std::byte* home = place(header);
@@ -26,7 +27,7 @@ class Mesh::CrewSink final : public LinkSink {
       arrived.copy = mesh_.pool_.take(header.length);
       home = arrived.copy.get();
     }
-    copy_payload(home, payload, header.length);
+    os::copy_payload(home, payload, header.length);
     arrived.payload = home;
   }
 
@@ -38,16 +39,17 @@ class Mesh::CrewSink final : public LinkSink {
 bool Mesh::poll_with_crew() {
   crew_ports_.clear();
   for (LinkPort& port : ports_) {
-    if (is_crewed(port, Lane::Bulk)) crew_ports_.push_back(&port);
+    if (is_crewed(port, transport::Lane::Bulk)) crew_ports_.push_back(&port);
   }
   std::atomic<bool> moved = false;
   crew_.run(crew_ports_.size(), [&](std::size_t index) {
     LinkPort& port = *crew_ports_[index];
-    LaneQueue& queue = port.queue(Lane::Bulk);
+    LaneQueue& queue = port.queue(transport::Lane::Bulk);
     std::unique_lock lock(crew_mutex_);
     while (queue.current != nullptr || take_next(port, queue)) {
       lock.unlock();
-      const bool taken = port.link->send(Lane::Bulk, queue.header, queue.current->payload);
+      const bool taken =
+          port.link->send(transport::Lane::Bulk, queue.header, queue.current->payload);
       lock.lock();
       if (!count_offer(port, queue.header, taken)) break;
       release(std::exchange(queue.current, nullptr));
@@ -55,19 +57,19 @@ bool Mesh::poll_with_crew() {
     }
     lock.unlock();
     CrewSink sink(*this, port);
-    if (!port.link->poll(Lane::Bulk, sink)) return;
+    if (!port.link->poll(transport::Lane::Bulk, sink)) return;
     moved = true;
-    port.note_movement(Lane::Bulk);
+    port.note_movement(transport::Lane::Bulk);
   });
 
   for (LinkPort* port : crew_ports_) {
     link_failed_ |= port->link->failed();
     for (const Arrived& arrived : port->arrived) {
-      receive(*port, Lane::Bulk, arrived.header, arrived.payload);
+      receive(*port, transport::Lane::Bulk, arrived.header, arrived.payload);
     }
     port->arrived.clear();
   }
   return moved;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::channel

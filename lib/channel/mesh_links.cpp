@@ -6,7 +6,7 @@
 
 #include "lib/channel/mesh.hpp"
 
-namespace meshccl {
+namespace meshccl::channel {
 namespace {
 
 // A link that fails again soon after it came back waits twice as long for its next chance.
@@ -40,7 +40,7 @@ void Mesh::dial(LinkPort& port) {
 
 void Mesh::accept() {
   const auto& own = network_.links_of[self_];
-  for (Connection& connection : connector_.take()) {
+  for (transport::Connection& connection : connector_.take()) {
     LinkPort& port = ports_[std::lower_bound(own.begin(), own.end(), connection.id) - own.begin()];
     port.redialing = false;
     if (peers_[port.peer].lost) continue;
@@ -58,7 +58,7 @@ void Mesh::accept() {
   }
 }
 
-void Mesh::connect(LinkPort& port, std::unique_ptr<Link> link) {
+void Mesh::connect(LinkPort& port, std::unique_ptr<transport::Link> link) {
   if (port.link && port.link->traits().lossless && port.counters.frames_sent > 0) {
     return lose(port.peer, "the memory shared with it was replaced");
   }
@@ -152,7 +152,7 @@ void Mesh::check_heartbeat(LinkPort& port, Millis elapsed) {
     port.heard_bulk = false;
   } else if ((port.mute += elapsed) >= timers_.heartbeat && port.heard_bulk) {
     // The peer's ping may be stuck behind its own data, so it is answered unasked.
-    send_loose(port, Lane::Small, make_header(FrameKind::Pong), nullptr);
+    send_loose(port, transport::Lane::Small, make_header(FrameKind::Pong), nullptr);
   }
   if (std::exchange(port.heard, false)) {
     port.silent = Millis{0};
@@ -167,7 +167,7 @@ void Mesh::check_heartbeat(LinkPort& port, Millis elapsed) {
     const auto slowdown = static_cast<int>(port.expecting ? 1 : 1 + links / kLinksAtFullRate);
     if (port.silent < slowdown * timers_.heartbeat) return;
     port.pinged = Millis{0};
-    send_loose(port, Lane::Small, make_header(FrameKind::Ping), nullptr);
+    send_loose(port, transport::Lane::Small, make_header(FrameKind::Ping), nullptr);
     return;
   }
   // A management network may be slow, and busy with other traffic.
@@ -179,9 +179,10 @@ void Mesh::check_heartbeat(LinkPort& port, Millis elapsed) {
   }
 }
 
-void Mesh::receive_local(LinkPort& port, const FrameHeader& header, const std::byte* payload) {
+void Mesh::receive_local(LinkPort& port, const transport::FrameHeader& header,
+                         const std::byte* payload) {
   if (kind_of(header) == FrameKind::Ping) {
-    send_loose(port, Lane::Small, make_header(FrameKind::Pong), nullptr);
+    send_loose(port, transport::Lane::Small, make_header(FrameKind::Pong), nullptr);
   } else if (kind_of(header) == FrameKind::Reports && header.length >= sizeof(Report)) {
     std::vector<Report> reports(header.length / sizeof(Report));
     std::memcpy(reports.data(), payload, reports.size() * sizeof(Report));
@@ -207,10 +208,11 @@ void Mesh::publish(std::span<const Report> reports, const LinkPort* from) {
 
 void Mesh::send_reports(LinkPort& port, std::span<const Report> reports) {
   while (!reports.empty()) {
-    const auto batch = reports.first(std::min(reports.size(), kMaxPayloadBytes / sizeof(Report)));
-    FrameHeader header = make_header(FrameKind::Reports);
+    const auto batch =
+        reports.first(std::min(reports.size(), transport::kMaxPayloadBytes / sizeof(Report)));
+    transport::FrameHeader header = make_header(FrameKind::Reports);
     header.length = static_cast<std::uint32_t>(batch.size_bytes());
-    send_loose(port, Lane::Small, header, std::as_bytes(batch).data());
+    send_loose(port, transport::Lane::Small, header, std::as_bytes(batch).data());
     reports = reports.subspan(batch.size());
   }
 }
@@ -225,4 +227,4 @@ std::string Mesh::describe(const LinkPort& port) const {
   return fmt::format("the link from {} to rank {} on {}", end(side), port.peer, end(1 - side));
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::channel

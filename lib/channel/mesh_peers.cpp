@@ -8,7 +8,7 @@
 
 #include "lib/channel/mesh.hpp"
 
-namespace meshccl {
+namespace meshccl::channel {
 namespace {
 
 // How long a rank that has left waits for the others, since it last relayed for them.
@@ -106,4 +106,4 @@ bool Mesh::may_stop() const {
   return true;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::channel

@@ -3,7 +3,7 @@
 
 #include "lib/channel/mesh.hpp"
 
-namespace meshccl {
+namespace meshccl::channel {
 namespace {
 
 // Shared among the senders, so that one relay holds at most about this much of their bulk data.
@@ -26,8 +26,8 @@ Timers::Timers(Millis peer_limit, int crowding)
       heartbeat(std::clamp(peer_timeout / 30, 3 * tick, Millis{1000})),
       link_timeout(std::max(peer_timeout / 8, heartbeat)) {}
 
-Mesh::Mesh(const Network& network, Rank self, Connector& connector, FrameHandler& handler,
-           Crew& crew, Timers timers, Log log)
+Mesh::Mesh(const Network& network, Rank self, transport::Connector& connector,
+           FrameHandler& handler, Crew& crew, Timers timers, os::Log log)
     : network_(network),
       self_(self),
       connector_(connector),
@@ -59,14 +59,14 @@ bool Mesh::poll(bool expect_bulk) {
   const bool look_at_bulk =
       expect_bulk || backlog_ || ++polls_ % kBulkLookInterval == 0 || since_bulk_ == Millis{0};
   for (LinkPort* port : memory_ports_) {
-    moved |= poll_lane(*port, Lane::Small);
-    if (look_at_bulk) moved |= poll_lane(*port, Lane::Bulk);
+    moved |= poll_lane(*port, transport::Lane::Small);
+    if (look_at_bulk) moved |= poll_lane(*port, transport::Lane::Bulk);
   }
   if (!socket_ports_.empty()) moved |= poll_sockets(look_at_bulk);
 
   if (std::exchange(backlog_, false)) {
     for (LinkPort& port : ports_) {
-      for (const Lane lane : kLanes) {
+      for (const transport::Lane lane : transport::kLanes) {
         const LaneQueue& queue = port.queue(lane);
         if (queue.current != nullptr && port.link->traits().sockets) {
           backlog_ = true;  // poll_sockets sees when it has room.
@@ -92,7 +92,8 @@ bool Mesh::poll(bool expect_bulk) {
 
 bool Mesh::poll_sockets(bool look_at_bulk) {
   // With one link, asking first would double the system calls on the path of a small frame.
-  if (socket_ports_.size() == 1 && !look_at_bulk) return poll_lane(*socket_ports_[0], Lane::Small);
+  if (socket_ports_.size() == 1 && !look_at_bulk)
+    return poll_lane(*socket_ports_[0], transport::Lane::Small);
   bool moved = false;
   for (std::size_t i = 0; i < socket_lanes_.size(); ++i) {
     socket_lanes_[i].events = events_for(socket_ports_[i / 2]->lanes[i % 2]);
@@ -101,8 +102,8 @@ bool Mesh::poll_sockets(bool look_at_bulk) {
   for (std::size_t i = 0; i < socket_lanes_.size(); ++i) {
     const short events = socket_lanes_[i].revents;
     LinkPort& port = *socket_ports_[i / 2];
-    if ((events & ~POLLOUT) != 0) moved |= poll_lane(port, kLanes[i % 2]);
-    if ((events & POLLOUT) != 0) moved |= flush(port, kLanes[i % 2]);
+    if ((events & ~POLLOUT) != 0) moved |= poll_lane(port, transport::kLanes[i % 2]);
+    if ((events & POLLOUT) != 0) moved |= flush(port, transport::kLanes[i % 2]);
   }
   return moved;
 }
@@ -118,7 +119,8 @@ void Mesh::list_links() {
       continue;
     }
     socket_ports_.push_back(&port);
-    for (const Lane lane : kLanes) socket_lanes_.push_back({port.link->descriptor(lane), 0, 0});
+    for (const transport::Lane lane : transport::kLanes)
+      socket_lanes_.push_back({port.link->descriptor(lane), 0, 0});
   }
   disturbed_ = true;
 }
@@ -141,13 +143,14 @@ bool Mesh::arm(std::vector<pollfd>& descriptors) {
   disturbed_ = false;
   bool idle = !link_failed_ && !routes_stale_ && urgent_acks_.empty();
   for (LinkPort* port : socket_ports_) {
-    for (const Lane lane : kLanes) {
+    for (const transport::Lane lane : transport::kLanes) {
       descriptors.push_back({port->link->descriptor(lane), events_for(port->queue(lane)), 0});
     }
   }
   for (LinkPort* port : memory_ports_) {
     idle &= port->link->arm();
-    for (const Lane lane : kLanes) descriptors.push_back({port->link->descriptor(lane), POLLIN, 0});
+    for (const transport::Lane lane : transport::kLanes)
+      descriptors.push_back({port->link->descriptor(lane), POLLIN, 0});
   }
   return idle;
 }
@@ -157,4 +160,4 @@ void Mesh::disarm() {
   polls_ = kBulkLookInterval - 1;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::channel

@@ -4,7 +4,7 @@
 
 #include "lib/channel/mesh.hpp"
 
-namespace meshccl {
+namespace meshccl::channel {
 namespace {
 
 // A receiver acknowledges unasked once the sender holds about this much for it, counting each
@@ -19,11 +19,14 @@ Inbound& inbound_of(Peer& peer, std::uint16_t channel) {
 
 }  // namespace
 
-class Mesh::Sink final : public LinkSink {
+class Mesh::Sink final : public transport::LinkSink {
  public:
   Sink(Mesh& mesh, LinkPort& port) : mesh_(mesh), port_(port) {}
-  std::byte* place(const FrameHeader& header) override { return mesh_.place(port_, header); }
-  void deliver(Lane lane, const FrameHeader& header, const std::byte* payload) override {
+  std::byte* place(const transport::FrameHeader& header) override {
+    return mesh_.place(port_, header);
+  }
+  void deliver(transport::Lane lane, const transport::FrameHeader& header,
+               const std::byte* payload) override {
     mesh_.receive(port_, lane, header, payload);
   }
 
@@ -32,7 +35,7 @@ class Mesh::Sink final : public LinkSink {
   LinkPort& port_;
 };
 
-bool Mesh::poll_lane(LinkPort& port, Lane lane) {
+bool Mesh::poll_lane(LinkPort& port, transport::Lane lane) {
   if (is_crewed(port, lane)) return false;
   Sink sink(*this, port);
   const bool moved = port.link->poll(lane, sink);
@@ -43,7 +46,7 @@ bool Mesh::poll_lane(LinkPort& port, Lane lane) {
 
 // Only a frame that is sure to be accepted gets a place, and only one link at a time places the
 // frames of a channel. So no duplicate can write to memory that has gone back to the caller.
-std::byte* Mesh::place(LinkPort& port, const FrameHeader& header) {
+std::byte* Mesh::place(LinkPort& port, const transport::FrameHeader& header) {
   if (header.destination != self_ || header.source >= peers_.size() || header.length == 0 ||
       kind_of(header) < kFirstChannelKind || (header.flags & kUnsequenced) != 0 ||
       peers_[header.source].lost) {
@@ -84,7 +87,8 @@ void Mesh::forget_placements(LinkPort& port) {
   port.placements.clear();
 }
 
-void Mesh::receive(LinkPort& port, Lane lane, const FrameHeader& header, const std::byte* payload) {
+void Mesh::receive(LinkPort& port, transport::Lane lane, const transport::FrameHeader& header,
+                   const std::byte* payload) {
   ++port.counters.frames_received;
   port.counters.bytes_received += sizeof header + header.length;
   port.heard = true;
@@ -106,7 +110,8 @@ void Mesh::receive(LinkPort& port, Lane lane, const FrameHeader& header, const s
   if ((header.flags & kHasAck) != 0) acknowledge(peer, header.ack_channel, header.ack);
 }
 
-void Mesh::receive_sequenced(LinkPort& port, const FrameHeader& header, const std::byte* payload) {
+void Mesh::receive_sequenced(LinkPort& port, const transport::FrameHeader& header,
+                             const std::byte* payload) {
   Peer& peer = peers_[header.source];
   Inbound& inbound = inbound_of(peer, header.channel);
   if (header.sequence != inbound.expected) return owe_ack(header.source, header.channel, true);
@@ -126,7 +131,7 @@ void Mesh::receive_sequenced(LinkPort& port, const FrameHeader& header, const st
   handler_.deliver(header, payload);
 }
 
-void Mesh::receive_control(const FrameHeader& header, const std::byte* payload) {
+void Mesh::receive_control(const transport::FrameHeader& header, const std::byte* payload) {
   Peer& peer = peers_[header.source];
   switch (kind_of(header)) {
     case FrameKind::Ack:
@@ -139,7 +144,7 @@ void Mesh::receive_control(const FrameHeader& header, const std::byte* payload) 
     case FrameKind::Probe: {
       const std::uint32_t expected = inbound_of(peer, header.channel).expected;
       if (precedes(expected, header.sequence)) {
-        FrameHeader gap = make_header(FrameKind::Gap);
+        transport::FrameHeader gap = make_header(FrameKind::Gap);
         gap.channel = header.channel;
         gap.tile = header.tile;
         gap.sequence = expected;
@@ -166,7 +171,7 @@ void Mesh::receive_control(const FrameHeader& header, const std::byte* payload) 
 
 // A relay never refuses a frame, so full queues cannot form a cycle. What it holds is bounded by
 // the senders' allowances instead.
-void Mesh::relay(Lane lane, FrameHeader header, const std::byte* payload) {
+void Mesh::relay(transport::Lane lane, transport::FrameHeader header, const std::byte* payload) {
   // Ranks whose maps differ can pass a frame back and forth.
   if (header.hops >= peers_.size() + header.route.size()) return;
   const std::size_t named = header.hops < header.route.size() ? header.route[header.hops] : 0;
@@ -177,7 +182,7 @@ void Mesh::relay(Lane lane, FrameHeader header, const std::byte* payload) {
   }
   if (port == nullptr) return;
   ++header.hops;
-  if (lane == Lane::Bulk) since_bulk_ = Millis{0};
+  if (lane == transport::Lane::Bulk) since_bulk_ = Millis{0};
   ++port->counters.frames_relayed;
   if (kind_of(header) >= kFirstChannelKind) since_relay_ = Millis{0};
   send_loose(*port, lane, header, payload);
@@ -205,10 +210,10 @@ void Mesh::send_acks(Rank source) {
         entries[count++] = {peer.acks_due.back(), inbound.expected};
       }
     }
-    FrameHeader header = make_header(FrameKind::Ack);
+    transport::FrameHeader header = make_header(FrameKind::Ack);
     header.length = static_cast<std::uint32_t>(count * sizeof(AckEntry));
     if (count > 0) send_routed(source, header, entries.data());
   }
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::channel

@@ -7,7 +7,7 @@
 
 #include "lib/channel/mesh.hpp"
 
-namespace meshccl {
+namespace meshccl::channel {
 namespace {
 
 std::size_t index_of_link(const Network& network, Rank rank, LinkId link) {
@@ -80,7 +80,7 @@ void Mesh::rewind(Channel& channel) {
 
 void Mesh::probe(Channel& channel) {
   if (channel.oldest == nullptr || channel.port == nullptr || !channel.port->link) return;
-  FrameHeader header = make_header(FrameKind::Probe);
+  transport::FrameHeader header = make_header(FrameKind::Probe);
   header.sequence =
       channel.resend != nullptr ? channel.resend->header.sequence : channel.next_sequence;
   header.tile = channel.round;
@@ -121,4 +121,4 @@ void Mesh::drop_frames(Channel& channel) {
   for (Outgoing* frame : std::exchange(channel.fresh, {})) finish(frame);
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::channel

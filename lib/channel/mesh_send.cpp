@@ -5,7 +5,7 @@
 
 #include "lib/channel/mesh.hpp"
 
-namespace meshccl {
+namespace meshccl::channel {
 namespace {
 
 bool goes_later(const Outgoing* a, const Outgoing* b) { return a->priority > b->priority; }
@@ -16,7 +16,7 @@ bool needs_no_sequence(const Channel& channel) {
 
 }  // namespace
 
-Channel& Mesh::channel(Rank peer, Lane lane, const Route& route) {
+Channel& Mesh::channel(Rank peer, transport::Lane lane, const Route& route) {
   auto& channels = peers_[peer].channels;
   for (const auto& channel : channels) {
     if (channel->lane == lane && channel->planned == route) return *channel;
@@ -33,7 +33,7 @@ Channel& Mesh::channel(Rank peer, Lane lane, const Route& route) {
   return channel;
 }
 
-void Mesh::send(Channel& channel, FrameHeader& header, const std::byte* payload) {
+void Mesh::send(Channel& channel, transport::FrameHeader& header, const std::byte* payload) {
   LinkPort* const port = channel.port;
   if (port == nullptr || !port->link || !port->queue(channel.lane).idle()) {
     if (peers_[channel.peer].lost) return;
@@ -63,7 +63,7 @@ void Mesh::send(Channel& channel, FrameHeader& header, const std::byte* payload)
   }
 }
 
-void Mesh::lend(Channel& channel, const FrameHeader& header, const std::byte* payload,
+void Mesh::lend(Channel& channel, const transport::FrameHeader& header, const std::byte* payload,
                 Lender& lender, std::uint64_t priority) {
   Outgoing* frame = new_frame(header, payload);
   frame->lender = &lender;
@@ -95,7 +95,7 @@ void Mesh::disown(const Lender& lender) {
   }
 }
 
-Outgoing* Mesh::new_frame(const FrameHeader& header, const std::byte* payload) {
+Outgoing* Mesh::new_frame(const transport::FrameHeader& header, const std::byte* payload) {
   Outgoing* frame = spare_frames_ != nullptr ? spare_frames_ : &frames_.emplace_back();
   spare_frames_ = std::exchange(frame->next, nullptr);
   frame->header = header;
@@ -141,14 +141,14 @@ void Mesh::wake(Channel& channel) {
   if (queue.current == nullptr) flush(*channel.port, channel.lane);
 }
 
-void Mesh::stamp(Channel& channel, FrameHeader& header) {
+void Mesh::stamp(Channel& channel, transport::FrameHeader& header) {
   header.source = static_cast<std::uint8_t>(self_);
   header.destination = static_cast<std::uint8_t>(channel.peer);
   header.channel = channel.id;
   header.route = channel.route;
   Peer& peer = peers_[channel.peer];
   // A bulk frame may queue for long, so its acknowledgement would come late.
-  if (peer.last_inbound >= 0 && channel.lane == Lane::Small) {
+  if (peer.last_inbound >= 0 && channel.lane == transport::Lane::Small) {
     Inbound& inbound = peer.inbound[peer.last_inbound];
     header.flags |= kHasAck;
     header.ack_channel = static_cast<std::uint16_t>(peer.last_inbound);
@@ -163,11 +163,12 @@ void Mesh::number(Channel& channel, Outgoing* frame) {
   channel.newest = frame;
 }
 
-bool Mesh::offer(LinkPort& port, Lane lane, const FrameHeader& header, const std::byte* payload) {
+bool Mesh::offer(LinkPort& port, transport::Lane lane, const transport::FrameHeader& header,
+                 const std::byte* payload) {
   return count_offer(port, header, port.link->send(lane, header, payload));
 }
 
-bool Mesh::count_offer(LinkPort& port, const FrameHeader& header, bool taken) {
+bool Mesh::count_offer(LinkPort& port, const transport::FrameHeader& header, bool taken) {
   if (!taken) {
     backlog_ = disturbed_ = true;
     link_failed_ |= port.link->failed();
@@ -197,7 +198,8 @@ bool Mesh::take_next(LinkPort& port, LaneQueue& queue) {
       best = channel;
       break;
     }
-    if (!channel->direct && channel->lane == Lane::Bulk && relayed_bytes_ >= relay_allowance_) {
+    if (!channel->direct && channel->lane == transport::Lane::Bulk &&
+        relayed_bytes_ >= relay_allowance_) {
       backlog_ = true;
     } else if (best == nullptr || goes_later(best->fresh.front(), channel->fresh.front())) {
       best = channel;
@@ -221,7 +223,7 @@ bool Mesh::take_next(LinkPort& port, LaneQueue& queue) {
       number(*best, frame);
       ++frame->holders;
     }
-    if (!best->direct && best->lane == Lane::Bulk) {
+    if (!best->direct && best->lane == transport::Lane::Bulk) {
       frame->relayed = true;
       frame->header.flags |= kAckNow;
       relayed_bytes_ += frame->header.length;
@@ -233,7 +235,7 @@ bool Mesh::take_next(LinkPort& port, LaneQueue& queue) {
   return true;
 }
 
-bool Mesh::flush(LinkPort& port, Lane lane) {
+bool Mesh::flush(LinkPort& port, transport::Lane lane) {
   if (!port.link || is_crewed(port, lane)) {
     if (port.state == LinkPort::State::Unused) dial(port);
     backlog_ = true;
@@ -255,7 +257,7 @@ bool Mesh::flush(LinkPort& port, Lane lane) {
 }
 
 // Loose frames pass the channels' waiting ones, but not one that the link has begun.
-void Mesh::send_loose(LinkPort& port, Lane lane, const FrameHeader& header,
+void Mesh::send_loose(LinkPort& port, transport::Lane lane, const transport::FrameHeader& header,
                       const std::byte* payload) {
   LaneQueue& queue = port.queue(lane);
   const bool next_in_line = port.link && queue.current == nullptr && queue.loose.empty();
@@ -271,12 +273,12 @@ void Mesh::send_loose(LinkPort& port, Lane lane, const FrameHeader& header,
   if (queue.current == nullptr) flush(port, lane);
 }
 
-void Mesh::send_routed(Rank peer, FrameHeader header, const void* payload) {
+void Mesh::send_routed(Rank peer, transport::FrameHeader header, const void* payload) {
   LinkPort* port = port_toward(peer);
   if (port == nullptr) return;
   header.source = static_cast<std::uint8_t>(self_);
   header.destination = static_cast<std::uint8_t>(peer);
-  send_loose(*port, Lane::Small, header, static_cast<const std::byte*>(payload));
+  send_loose(*port, transport::Lane::Small, header, static_cast<const std::byte*>(payload));
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::channel

@@ -9,7 +9,7 @@
 #include "lib/os/copy.hpp"
 #include "lib/transport/frame.hpp"
 
-namespace meshccl {
+namespace meshccl::channel {
 
 class PayloadPool {
  public:
@@ -23,7 +23,7 @@ class PayloadPool {
 
   Copy copy(const std::byte* payload, std::size_t bytes) {
     Copy copy = take(bytes);
-    if (copy) copy_payload(copy.get(), payload, bytes);
+    if (copy) os::copy_payload(copy.get(), payload, bytes);
     return copy;
   }
 
@@ -55,9 +55,9 @@ class PayloadPool {
   }
 
   std::array<std::vector<std::unique_ptr<std::byte[]>>,
-             std::bit_width(kMaxPayloadBytes / kSmallest)>
+             std::bit_width(transport::kMaxPayloadBytes / kSmallest)>
       spares_;
   std::size_t spare_bytes_ = 0;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::channel

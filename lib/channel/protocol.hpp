@@ -6,7 +6,7 @@
 
 #include "lib/transport/frame.hpp"
 
-namespace meshccl {
+namespace meshccl::channel {
 
 using Millis = std::chrono::milliseconds;
 
@@ -43,10 +43,12 @@ enum class FrameKind : std::uint8_t {
 inline constexpr FrameKind kFirstRoutedKind = FrameKind::Ack;
 inline constexpr FrameKind kFirstChannelKind = FrameKind::Data;
 
-inline FrameKind kind_of(const FrameHeader& header) { return static_cast<FrameKind>(header.kind); }
+inline FrameKind kind_of(const transport::FrameHeader& header) {
+  return static_cast<FrameKind>(header.kind);
+}
 
-inline FrameHeader make_header(FrameKind kind) {
-  FrameHeader header;
+inline transport::FrameHeader make_header(FrameKind kind) {
+  transport::FrameHeader header;
   header.kind = static_cast<std::uint8_t>(kind);
   return header;
 }
@@ -77,4 +79,4 @@ inline bool precedes(std::uint32_t a, std::uint32_t b) {
   return static_cast<std::int32_t>(a - b) < 0;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::channel

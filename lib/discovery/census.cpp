@@ -11,7 +11,7 @@
 #include "lib/os/platform.hpp"
 #include "topology/inventory/inventory.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 namespace {
 
 constexpr std::size_t kMaxPortsPerHost = 256;
@@ -44,20 +44,20 @@ void count_cores(const std::vector<RankCard>& cards, Survey& survey) {
   }
 }
 
-bool is_remote_address(const IpAddress& address) { return address && !address.is_loopback(); }
+bool is_remote_address(const os::IpAddress& address) { return address && !address.is_loopback(); }
 
 // Ranks on the root's host know no address of their own, so they take the one that others called.
-IpAddress management_address(const Host& host, const std::vector<RankCard>& cards) {
+os::IpAddress management_address(const Host& host, const std::vector<RankCard>& cards) {
   for (const Seat& seat : host.seats) {
     if (is_remote_address(cards[seat.rank].own_address)) return cards[seat.rank].own_address;
   }
   for (const RankCard& card : cards) {
     if (is_remote_address(card.root_address)) return card.root_address;
   }
-  return IpAddress::loopback();
+  return os::IpAddress::loopback();
 }
 
-bool could_be_port(const Interface& candidate, const Settings& settings) {
+bool could_be_port(const os::Interface& candidate, const control::Settings& settings) {
   const auto matches = [&](const std::string& pattern) {
     return ::fnmatch(pattern.c_str(), candidate.name.c_str(), 0) == 0;
   };
@@ -70,26 +70,27 @@ bool could_be_port(const Interface& candidate, const Settings& settings) {
 }
 
 // A device that only carries an addressed VLAN is no second cable, whatever its link-local address.
-bool only_carries_vlan(const Interface& device, const std::vector<Interface>& all,
-                       const Settings& settings) {
-  const auto is_addressed = [](const Interface& each) {
+bool only_carries_vlan(const os::Interface& device, const std::vector<os::Interface>& all,
+                       const control::Settings& settings) {
+  const auto is_addressed = [](const os::Interface& each) {
     return std::any_of(each.addresses.begin(), each.addresses.end(),
-                       [](const Subnet& subnet) { return !subnet.address.is_scoped(); });
+                       [](const os::Subnet& subnet) { return !subnet.address.is_scoped(); });
   };
-  return !is_addressed(device) && std::any_of(all.begin(), all.end(), [&](const Interface& child) {
-    return child.parent == device.name && child.up && is_addressed(child) &&
-           could_be_port(child, settings);
-  });
+  return !is_addressed(device) &&
+         std::any_of(all.begin(), all.end(), [&](const os::Interface& child) {
+           return child.parent == device.name && child.up && is_addressed(child) &&
+                  could_be_port(child, settings);
+         });
 }
 
 // A port with an older address to offer is not worth waiting for.
-std::vector<Subnet> usable_addresses(const Interface& owner, Deadline deadline) {
+std::vector<os::Subnet> usable_addresses(const os::Interface& owner, os::Deadline deadline) {
   for (;;) {
-    std::vector<Subnet> usable;
-    for (const Subnet& subnet : owner.addresses) {
-      if (is_usable(subnet.address, owner.index)) usable.push_back(subnet);
+    std::vector<os::Subnet> usable;
+    for (const os::Subnet& subnet : owner.addresses) {
+      if (os::is_usable(subnet.address, owner.index)) usable.push_back(subnet);
     }
-    if (!usable.empty() || owner.addresses.empty() || !owner.carrier || has_passed(deadline)) {
+    if (!usable.empty() || owner.addresses.empty() || !owner.carrier || os::has_passed(deadline)) {
       return usable;
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
@@ -97,9 +98,9 @@ std::vector<Subnet> usable_addresses(const Interface& owner, Deadline deadline) 
 }
 
 // Most bonds report the sum of their members, though one connection crosses only one of them.
-Speed speed_of_one_flow(const Interface& owner, const std::vector<Interface>& all) {
+Speed speed_of_one_flow(const os::Interface& owner, const std::vector<os::Interface>& all) {
   Speed speed = 0;
-  for (const Interface& member : all) {
+  for (const os::Interface& member : all) {
     if (member.master != owner.name || !member.carrier) continue;
     const Speed own = speed_of_one_flow(member, all);
     speed = owner.round_robin ? speed + own : std::max(speed, own);
@@ -108,9 +109,10 @@ Speed speed_of_one_flow(const Interface& owner, const std::vector<Interface>& al
 }
 
 // The bond may lie under a bridge.
-void add_bond_members(Port& port, const Interface& owner, const std::vector<Interface>& all) {
+void add_bond_members(Port& port, const os::Interface& owner,
+                      const std::vector<os::Interface>& all) {
   int plugged = 0;
-  for (const Interface& member : all) {
+  for (const os::Interface& member : all) {
     if (member.master != owner.name) continue;
     add_bond_members(port, member, all);
     if (owner.kind != "bond") continue;
@@ -120,8 +122,8 @@ void add_bond_members(Port& port, const Interface& owner, const std::vector<Inte
   if (plugged > 1 && !owner.round_robin) port.idle_members += plugged - 1;
 }
 
-void add_rdma_ports(const std::vector<RdmaPort>& listed, std::vector<Port>& ports) {
-  for (const RdmaPort& rdma : listed) {
+void add_rdma_ports(const std::vector<transport::RdmaPort>& listed, std::vector<Port>& ports) {
+  for (const transport::RdmaPort& rdma : listed) {
     // libfabric's tcp provider lists each interface as a device of the same name.
     if (rdma.device == rdma.interface) continue;
     auto port = std::find_if(ports.begin(), ports.end(),
@@ -142,9 +144,10 @@ void add_rdma_ports(const std::vector<RdmaPort>& listed, std::vector<Port>& port
   }
 }
 
-void list_ports(LocalHost& local, const Settings& settings, const std::vector<Interface>& all) {
-  const Deadline deadline = deadline_in(kNewAddressLimit);
-  for (const Interface& each : all) {
+void list_ports(LocalHost& local, const control::Settings& settings,
+                const std::vector<os::Interface>& all) {
+  const os::Deadline deadline = os::deadline_in(kNewAddressLimit);
+  for (const os::Interface& each : all) {
     if (!could_be_port(each, settings) || only_carries_vlan(each, all, settings)) continue;
     local.card.ports.push_back({each.name, each.kind, each.up, each.carrier, each.wireless,
                                 each.answers_any_arp, each.mtu, speed_of_one_flow(each, all),
@@ -158,7 +161,7 @@ void list_ports(LocalHost& local, const Settings& settings, const std::vector<In
       local.card.host.rdma_trouble = local.rdma->trouble();
     }
   } catch (const Error& error) {
-    if (settings.transport != TransportKind::Auto) throw;
+    if (settings.transport != control::TransportKind::Auto) throw;
     local.card.host.rdma_trouble = error.what();
   }
   if (local.card.ports.size() > kMaxPortsPerHost) {
@@ -173,17 +176,18 @@ void check_host_card(const HostCard& card, std::size_t seats) {
   const auto is_bus = [&](int bus) {
     return bus >= kNoBus && bus < static_cast<int>(card.host.buses.size());
   };
-  Decoder::require(card.seat_buses.size() == seats && card.ports.size() <= kMaxPortsPerHost &&
-                   std::all_of(card.seat_buses.begin(), card.seat_buses.end(), is_bus));
-  for (const Port& port : card.ports) Decoder::require(is_bus(port.bus));
+  control::Decoder::require(card.seat_buses.size() == seats &&
+                            card.ports.size() <= kMaxPortsPerHost &&
+                            std::all_of(card.seat_buses.begin(), card.seat_buses.end(), is_bus));
+  for (const Port& port : card.ports) control::Decoder::require(is_bus(port.bus));
   int index = 0;
   for (const Bus& bus : card.host.buses)
-    Decoder::require(is_bus(bus.parent) && bus.parent < index++);
+    control::Decoder::require(is_bus(bus.parent) && bus.parent < index++);
 }
 
 std::vector<std::string> term_names() {
   std::vector<std::string> names = {"the version of meshccl", "the wiring in MESHCCL_TOPOLOGY"};
-  for (const SettingInfo& row : describe_settings({})) {
+  for (const control::SettingInfo& row : control::describe_settings({})) {
     if (row.must_agree) names.push_back(row.name);
   }
   return names;
@@ -191,15 +195,16 @@ std::vector<std::string> term_names() {
 
 }  // namespace
 
-RankCard describe_rank(const Meeting& meeting, const Settings& settings,
+RankCard describe_rank(const control::Meeting& meeting, const control::Settings& settings,
                        const std::string& wiring) {
-  RankCard card{host_name(), short_digest(host_identity()), short_digest(machine_identity())};
-  for (const int cpu : usable_cpus()) {
+  RankCard card{os::host_name(), control::short_digest(os::host_identity()),
+                control::short_digest(os::machine_identity())};
+  for (const int cpu : os::usable_cpus()) {
     card.cpus.resize(cpu / 8 + 1);
     card.cpus.back() |= 1U << (cpu % 8);
   }
   card.terms = {fmt::format("{}.{}.{}", MESHCCL_MAJOR, MESHCCL_MINOR, MESHCCL_PATCH), wiring};
-  for (const SettingInfo& row : describe_settings(settings)) {
+  for (const control::SettingInfo& row : control::describe_settings(settings)) {
     if (row.must_agree) card.terms.push_back(row.value);
   }
   card.own_address = meeting.own_address().ip;
@@ -245,29 +250,32 @@ Survey seat_ranks(const std::vector<RankCard>& cards) {
   return survey;
 }
 
-std::shared_ptr<RdmaTransport> load_rdma(const Settings& settings) {
-  if (settings.transport == TransportKind::Fabric) return load_fabric(settings.provider);
-  if (settings.transport == TransportKind::Tcp || settings.transport == TransportKind::Shm)
+std::shared_ptr<transport::RdmaTransport> load_rdma(const control::Settings& settings) {
+  if (settings.transport == control::TransportKind::Fabric)
+    return transport::load_fabric(settings.provider);
+  if (settings.transport == control::TransportKind::Tcp ||
+      settings.transport == control::TransportKind::Shm)
     return {};
-  return load_verbs(settings.send_only);
+  return transport::load_verbs(settings.send_only);
 }
 
 LocalHost inspect_host(const Host& host, const std::vector<RankCard>& cards,
-                       const Settings& settings, bool with_ports) {
+                       const control::Settings& settings, bool with_ports) {
   LocalHost local;
   HostCard& card = local.card;
   std::vector<DeviceName> devices;
   if (with_ports) {
-    const std::vector<Interface> all = list_interfaces();
+    const std::vector<os::Interface> all = os::list_interfaces();
     list_ports(local, settings, all);
-    if (const Interface* owner = find_owner(all, {host.management})) {
+    if (const os::Interface* owner = os::find_owner(all, {host.management})) {
       card.host.management_device = owner->name;
     }
-    card.host.binds_to_devices = devices_share_ports();
-    card.host.lockable_bytes = lockable_bytes();
+    card.host.binds_to_devices = os::devices_share_ports();
+    card.host.lockable_bytes = os::lockable_bytes();
     for (const Port& port : card.ports) {
-      const auto same = std::find_if(all.begin(), all.end(),
-                                     [&](const Interface& each) { return each.name == port.name; });
+      const auto same = std::find_if(all.begin(), all.end(), [&](const os::Interface& each) {
+        return each.name == port.name;
+      });
       devices.push_back(same != all.end() ? DeviceName{port.name, same->mac}
                                           : DeviceName{port.rdma_device});
     }
@@ -282,7 +290,7 @@ LocalHost inspect_host(const Host& host, const std::vector<RankCard>& cards,
     const DeviceHardware& device = hardware.devices[i];
     Port& port = card.ports[i];
     port.bus = device.bus;
-    if (!device.connector.empty()) port.connector = short_digest(device.connector);
+    if (!device.connector.empty()) port.connector = control::short_digest(device.connector);
     if (port.rdma_device.empty()) port.rdma_device = device.rdma_device;
   }
   return local;
@@ -308,4 +316,4 @@ void add_host_cards(Survey& survey, std::vector<HostCard> cards) {
   }
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -3,12 +3,12 @@
 
 #include <memory>
 
-#include "lib/bootstrap/meeting.hpp"
-#include "lib/bootstrap/settings.hpp"
+#include "lib/control/meeting.hpp"
+#include "lib/control/settings.hpp"
 #include "lib/discovery/survey.hpp"
 #include "lib/transport/rdma.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 /// What each rank tells all the others.
 struct RankCard {
@@ -17,7 +17,7 @@ struct RankCard {
   std::uint64_t machine = 0;
   std::vector<std::uint8_t> cpus;  ///< A bit for each processor that it may run on.
   std::vector<std::string> terms;  ///< The version, then what all ranks must agree on.
-  IpAddress own_address, root_address;
+  os::IpAddress own_address, root_address;
 };
 
 /// What the lowest rank of each host tells all the others.
@@ -31,10 +31,6 @@ template <class Codec>
 void fields(Codec& codec, RankCard& value) {
   codec(value.host_name, value.host, value.machine, value.cpus, value.terms, value.own_address,
         value.root_address);
-}
-template <class Codec>
-void fields(Codec& codec, Bus& value) {
-  codec(value.name, value.speed, value.parent);
 }
 template <class Codec>
 void fields(Codec& codec, Port& value) {
@@ -51,23 +47,24 @@ void fields(Codec& codec, HostCard& value) {
 }
 
 /// `wiring` identifies the contents of MESHCCL_TOPOLOGY.
-RankCard describe_rank(const Meeting& meeting, const Settings& settings, const std::string& wiring);
+RankCard describe_rank(const control::Meeting& meeting, const control::Settings& settings,
+                       const std::string& wiring);
 /// Throws an Error that names the first difference.
 void check_agreement(const std::vector<RankCard>& cards);
 /// A Survey with hosts and seats, and no ports yet.
 Survey seat_ranks(const std::vector<RankCard>& cards);
 
 /// Verbs, unless the settings ask for another transport; null if they ask for no RDMA.
-std::shared_ptr<RdmaTransport> load_rdma(const Settings& settings);
+std::shared_ptr<transport::RdmaTransport> load_rdma(const control::Settings& settings);
 
 struct LocalHost {
   HostCard card;
-  std::shared_ptr<RdmaTransport> rdma;
+  std::shared_ptr<transport::RdmaTransport> rdma;
 };
 /// Looks at this host's seats and, if `with_ports`, its ports.
 LocalHost inspect_host(const Host& host, const std::vector<RankCard>& cards,
-                       const Settings& settings, bool with_ports);
+                       const control::Settings& settings, bool with_ports);
 /// `cards` are by rank. Throws if one is malformed.
 void add_host_cards(Survey& survey, std::vector<HostCard> cards);
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -6,10 +6,10 @@
 #include "lib/discovery/rdma_check.hpp"
 #include "lib/discovery/reach.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
-Detection detect(Meeting& meeting, const Settings& settings, const DetectionRequest& request,
-                 const Log& log) {
+Detection detect(control::Meeting& meeting, const control::Settings& settings,
+                 const DetectionRequest& request, const os::Log& log) {
   auto start = std::chrono::steady_clock::now();
   const auto done = [&](const char* stage) {
     const auto now = std::chrono::steady_clock::now();
@@ -25,15 +25,15 @@ Detection detect(Meeting& meeting, const Settings& settings, const DetectionRequ
   const bool several_hosts = survey.hosts.size() > 1;
   LocalHost local;
   if (host.leader() == meeting.rank()) {
-    local = inspect_host(
-        host, cards, settings,
-        several_hosts || request.local_ports || settings.transport == TransportKind::Verbs);
+    local = inspect_host(host, cards, settings,
+                         several_hosts || request.local_ports ||
+                             settings.transport == control::TransportKind::Verbs);
   }
   Prober prober(several_hosts ? local.card.ports : std::vector<Port>{}, meeting.job_key());
   local.card.host.probe_port = prober.udp_port();
   add_host_cards(survey, meeting.gather(local.card));
   done("listing the hosts' ports");
-  if (several_hosts && settings.transport != TransportKind::Shm) {
+  if (several_hosts && settings.transport != control::TransportKind::Shm) {
     prober.attach(survey, survey.host_of[meeting.rank()]);
     find_segments(meeting, prober, survey);
     done("finding the cables");
@@ -47,4 +47,4 @@ Detection detect(Meeting& meeting, const Settings& settings, const DetectionRequ
   return {std::move(survey), std::move(local.rdma)};
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -3,7 +3,7 @@
 
 #include "lib/discovery/census.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 struct DetectionRequest {
   std::string wiring = {};   ///< Identifies the contents of MESHCCL_TOPOLOGY.
@@ -12,11 +12,12 @@ struct DetectionRequest {
 
 struct Detection {
   Survey survey;
-  std::shared_ptr<RdmaTransport> rdma;  ///< Loaded on the lowest rank of a host, if at all.
+  std::shared_ptr<transport::RdmaTransport>
+      rdma;  ///< Loaded on the lowest rank of a host, if at all.
 };
 
 /// Collective.
-Detection detect(Meeting& meeting, const Settings& settings, const DetectionRequest& request,
-                 const Log& log);
+Detection detect(control::Meeting& meeting, const control::Settings& settings,
+                 const DetectionRequest& request, const os::Log& log);
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -11,7 +11,7 @@
 #include "topology/disjoint_sets.hpp"
 #include "topology/units.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 namespace {
 
 // Clusters do mix 25G and 200G cables, so only a wider gap than that is a fault by itself.
@@ -29,13 +29,13 @@ std::string shell_word(const std::string& text) {
 }
 
 // For one address, since the device may face the internet.
-std::string allow_command(const std::string& device, const IpAddress& peer) {
+std::string allow_command(const std::string& device, const os::IpAddress& peer) {
   return fmt::format("sudo ufw allow in on {} from {}", shell_word(device), peer.text());
 }
 
 bool has_plain_address(const Port& port) {
   return std::any_of(port.addresses.begin(), port.addresses.end(),
-                     [](const Subnet& subnet) { return !subnet.address.is_scoped(); });
+                     [](const os::Subnet& subnet) { return !subnet.address.is_scoped(); });
 }
 
 // A virtual device reports the same speed whatever lies behind it.
@@ -45,10 +45,11 @@ bool reports_truly(const Port& port) {
 
 class Diagnosis {
  public:
-  Diagnosis(const Survey& survey, const Wiring& wiring, TransportKind transport)
+  Diagnosis(const Survey& survey, const Wiring& wiring, control::TransportKind transport)
       : survey_(survey),
         wiring_(wiring),
-        wants_rdma_(transport == TransportKind::Auto || transport == TransportKind::Verbs),
+        wants_rdma_(transport == control::TransportKind::Auto ||
+                    transport == control::TransportKind::Verbs),
         alone_(survey.hosts.size() == 1),
         planned_(survey.ports.size(), alone_) {
     for (std::size_t cable = 0; cable < wiring.ends.size(); ++cable) {
@@ -368,8 +369,9 @@ class Diagnosis {
 
 }  // namespace
 
-std::vector<Problem> diagnose(const Survey& survey, const Wiring& wiring, TransportKind transport) {
+std::vector<Problem> diagnose(const Survey& survey, const Wiring& wiring,
+                              control::TransportKind transport) {
   return Diagnosis(survey, wiring, transport).run();
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

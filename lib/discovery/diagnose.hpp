@@ -3,7 +3,7 @@
 
 #include "lib/discovery/wiring.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 enum class Severity : std::uint8_t {
   Fault,    ///< It costs the job speed. Joining warns of it, and it fails `meshccl doctor`.
@@ -19,6 +19,7 @@ struct Problem {
 };
 
 /// Worst first. With one host, only what shows without probes.
-std::vector<Problem> diagnose(const Survey& survey, const Wiring& wiring, TransportKind transport);
+std::vector<Problem> diagnose(const Survey& survey, const Wiring& wiring,
+                              control::TransportKind transport);
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -9,7 +9,7 @@
 
 #include "topology/disjoint_sets.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 namespace {
 
 constexpr int kNoHost = -1;
@@ -17,7 +17,7 @@ constexpr int kNoHost = -1;
 // "Spark1" is "spark1.local".
 bool names_same_host(const std::string& a, const std::string& b, bool exactly) {
   const auto stem = [&](const std::string& name) {
-    return exactly || IpAddress::parse(name) ? name : name.substr(0, name.find('.'));
+    return exactly || os::IpAddress::parse(name) ? name : name.substr(0, name.find('.'));
   };
   return ::strcasecmp(stem(a).c_str(), stem(b).c_str()) == 0;
 }
@@ -337,4 +337,4 @@ Match match_wiring(const Topology& file, const Survey& survey, const Wiring& fou
   return WiringMatcher(file, survey, found).match();
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

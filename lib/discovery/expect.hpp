@@ -3,7 +3,7 @@
 
 #include "lib/discovery/diagnose.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 struct Match {
   /// The file's nodes, cables and speeds with the job's names, ranks and ports, and the management
@@ -16,4 +16,4 @@ struct Match {
 /// Hosts are matched by name if all can be, and else by position. Throws if their numbers differ.
 Match match_wiring(const Topology& file, const Survey& survey, const Wiring& found);
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

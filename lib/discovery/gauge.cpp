@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-namespace meshccl {
+namespace meshccl::discovery {
 namespace {
 
 constexpr int kLatencyPings = 6;
@@ -74,8 +74,9 @@ PathReading Gauge::read_path(const Flow& flow) {
   const auto round_trip = [&] {
     const std::uint32_t before = echoes.count;
     prober_.ping(aim);
-    return prober_.serve_until(deadline_in(std::chrono::milliseconds(400 + 100 * survey_.crowding)),
-                               [&] { return echoes.count > before; });
+    return prober_.serve_until(
+        os::deadline_in(std::chrono::milliseconds(400 + 100 * survey_.crowding)),
+        [&] { return echoes.count > before; });
   };
   bool answered = round_trip();
   if (!answered) answered = round_trip();
@@ -117,7 +118,7 @@ Speed Gauge::read_speed(const Trial& trial, Speed enough) {
   std::vector<Speed> readings;
   const std::chrono::milliseconds limit(2000 + 200 * survey_.crowding);
   for (int count = 0; count < kMostTrains && readings.size() < kMostReadings; ++count) {
-    std::vector<TrainRecord> records = prober_.run_trains(trains, deadline_in(limit));
+    std::vector<TrainRecord> records = prober_.run_trains(trains, os::deadline_in(limit));
     if (records.empty()) break;
     for (std::size_t i = 0; i < records.size(); ++i) align_clocks(records[i], offsets[i]);
     const TrainRate rate = rate_of(records);
@@ -146,4 +147,4 @@ Speed Gauge::read_speed(const Trial& trial, Speed enough) {
   return readings.empty() ? 0 : readings[readings.size() / 2];
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -4,7 +4,7 @@
 #include "lib/discovery/prober.hpp"
 #include "lib/discovery/schedule.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 /// The sender could not fill the path.
 inline constexpr Speed kTooFastToTell = ~Speed{0};
@@ -33,4 +33,4 @@ class Gauge {
   std::map<PortId, std::uint32_t> packets_;  ///< The length of train that each port needed.
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -4,7 +4,7 @@
 
 #include "lib/discovery/gauge.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 template <class Codec>
 void fields(Codec& codec, PathReading& value) {
@@ -25,7 +25,7 @@ std::vector<Flow> flows_with_addresses(const Survey& survey) {
 
 // `mine` has a value for each trial, though only this host's count; the result has everyone's.
 template <class T>
-std::vector<T> share_readings(Meeting& meeting, Prober& prober, const Survey& survey,
+std::vector<T> share_readings(control::Meeting& meeting, Prober& prober, const Survey& survey,
                               const std::vector<Trial>& trials, std::vector<T> mine) {
   const auto sender_of = [&](const Trial& trial) {
     return survey.hosts[survey.ports[trial.front().from].host].leader();
@@ -38,7 +38,7 @@ std::vector<T> share_readings(Meeting& meeting, Prober& prober, const Survey& su
   std::vector<std::size_t> used(all.size());
   for (std::size_t i = 0; i < trials.size(); ++i) {
     const Rank sender = sender_of(trials[i]);
-    Decoder::require(used[sender] < all[sender].size());
+    control::Decoder::require(used[sender] < all[sender].size());
     mine[i] = all[sender][used[sender]++];
   }
   return mine;
@@ -53,7 +53,7 @@ std::vector<Trial> one_by_one(const std::vector<Flow>& flows) {
 
 class SpeedSurvey {
  public:
-  SpeedSurvey(Meeting& meeting, Prober& prober, Survey& survey)
+  SpeedSurvey(control::Meeting& meeting, Prober& prober, Survey& survey)
       : meeting_(meeting),
         prober_(prober),
         survey_(survey),
@@ -190,7 +190,7 @@ class SpeedSurvey {
     return trial;
   }
 
-  Meeting& meeting_;
+  control::Meeting& meeting_;
   Prober& prober_;
   Survey& survey_;
   Gauge gauge_;
@@ -199,7 +199,7 @@ class SpeedSurvey {
 
 }  // namespace
 
-void measure_paths(Meeting& meeting, Prober& prober, Survey& survey) {
+void measure_paths(control::Meeting& meeting, Prober& prober, Survey& survey) {
   const std::vector<Flow> flows = flows_with_addresses(survey);
   Gauge gauge(prober, survey);
   std::vector<PathReading> readings(flows.size());
@@ -222,10 +222,10 @@ void measure_paths(Meeting& meeting, Prober& prober, Survey& survey) {
   }
 }
 
-void measure_speeds(Meeting& meeting, Prober& prober, Survey& survey) {
+void measure_speeds(control::Meeting& meeting, Prober& prober, Survey& survey) {
   SpeedSurvey speeds(meeting, prober, survey);
   speeds.measure_ports();
   speeds.measure_caps();
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

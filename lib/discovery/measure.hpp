@@ -3,11 +3,11 @@
 
 #include "lib/discovery/prober.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 /// Latencies, and the packet size that really passes.
-void measure_paths(Meeting& meeting, Prober& prober, Survey& survey);
+void measure_paths(control::Meeting& meeting, Prober& prober, Survey& survey);
 /// Each port's speed, then each host's cap.
-void measure_speeds(Meeting& meeting, Prober& prober, Survey& survey);
+void measure_speeds(control::Meeting& meeting, Prober& prober, Survey& survey);
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -1,8 +1,8 @@
 #include "lib/discovery/probe.hpp"
 
-#include "lib/bootstrap/codec.hpp"
+#include "lib/control/codec.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 template <class Codec>
 void fields(Codec& codec, TrainSample& value) {
@@ -14,22 +14,22 @@ void fields(Codec& codec, Probe& value) {
         value.clock_ns, value.samples);
 }
 
-std::string seal_probe(const Probe& probe, const Secret& key) {
-  const std::string body = encode(probe);
-  return encode(body, short_digest(body, key));
+std::string seal_probe(const Probe& probe, const control::Secret& key) {
+  const std::string body = control::encode(probe);
+  return control::encode(body, control::short_digest(body, key));
 }
 
-std::optional<Probe> unseal_probe(std::string_view bytes, const Secret& key) {
+std::optional<Probe> unseal_probe(std::string_view bytes, const control::Secret& key) {
   try {
     std::string body;
     std::uint64_t proof = 0;
-    Decoder decoder(bytes);
+    control::Decoder decoder(bytes);
     decoder(body, proof);
-    if (proof == short_digest(body, key)) return decode<Probe>(body);
+    if (proof == control::short_digest(body, key)) return control::decode<Probe>(body);
   } catch (const Error&) {
     return {};
   }
   return {};
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -3,11 +3,11 @@
 
 #include <optional>
 
-#include "lib/bootstrap/secret.hpp"
+#include "lib/control/secret.hpp"
 #include "lib/discovery/survey.hpp"
 #include "lib/discovery/train.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 struct Probe {
   /// A Ping gets an Echo. Cars make up a train, and a Query after them gets a Report.
@@ -26,8 +26,8 @@ struct Probe {
 inline constexpr std::size_t kMaxTrainSamples = 96;
 
 /// With a proof of `key`. Padding may follow.
-std::string seal_probe(const Probe& probe, const Secret& key);
+std::string seal_probe(const Probe& probe, const control::Secret& key);
 /// Nothing unless it was sealed with `key`.
-std::optional<Probe> unseal_probe(std::string_view bytes, const Secret& key);
+std::optional<Probe> unseal_probe(std::string_view bytes, const control::Secret& key);
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -7,14 +7,14 @@
 
 #include "lib/os/platform.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 namespace {
 
 constexpr int kEthernetHeaderBytes = 14;
 // Per socket and call, so that a flood cannot keep a rank from its other work.
 constexpr int kDatagramsPerServing = 4096;
 
-int ip_and_udp_bytes(const IpAddress& address) { return address.version == 4 ? 28 : 48; }
+int ip_and_udp_bytes(const os::IpAddress& address) { return address.version == 4 ? 28 : 48; }
 
 // A peer's clock readings may be anything, so sums of them wrap.
 std::int64_t clock_sum(std::int64_t a, std::int64_t b) {
@@ -23,12 +23,13 @@ std::int64_t clock_sum(std::int64_t a, std::int64_t b) {
 
 }  // namespace
 
-Prober::Prober(const std::vector<Port>& ports, const Secret& job_key)
-    : key_(derive_secret(job_key, "probes")) {
+Prober::Prober(const std::vector<Port>& ports, const control::Secret& job_key)
+    : key_(control::derive_secret(job_key, "probes")) {
   // The number that the first socket gets may be in use on another device.
   for (int tries = 0; !open_sockets(ports); ++tries) {
     if (errno != EADDRINUSE || tries == 16) {
-      throw Error(ErrorCode::System, "cannot open a UDP socket to probe: " + describe_errno(errno));
+      throw Error(ErrorCode::System,
+                  "cannot open a UDP socket to probe: " + os::describe_errno(errno));
     }
   }
 }
@@ -38,20 +39,21 @@ Prober::Prober(const std::vector<Port>& ports, const Secret& job_key)
 bool Prober::open_sockets(const std::vector<Port>& ports) {
   sockets_.clear();
   udp_port_ = 0;
-  const bool wildcard = !ports.empty() && devices_share_ports();
+  const bool wildcard = !ports.empty() && os::devices_share_ports();
   for (PortId index = 0; index < static_cast<PortId>(ports.size()); ++index) {
     const Port& port = ports[index];
     const std::uint32_t scope = port.carrier ? ::if_nametoindex(port.name.c_str()) : 0;
-    for (const Subnet& subnet : port.addresses) {
-      const IpAddress address = wildcard ? IpAddress{subnet.address.version} : subnet.address;
+    for (const os::Subnet& subnet : port.addresses) {
+      const os::IpAddress address =
+          wildcard ? os::IpAddress{subnet.address.version} : subnet.address;
       const auto is_same = [&](const Socket& other) {
         return other.address == address &&
                (other.port == index || !(wildcard || address.is_scoped()));
       };
       if (scope == 0 || std::any_of(sockets_.begin(), sockets_.end(), is_same)) continue;
-      Descriptor descriptor = open_link_socket({address, udp_port_, scope}, port.name);
+      os::Descriptor descriptor = os::open_link_socket({address, udp_port_, scope}, port.name);
       if (!descriptor) return false;
-      udp_port_ = local_address(descriptor.get()).port;
+      udp_port_ = os::local_address(descriptor.get()).port;
       sockets_.push_back({std::move(descriptor), index, address, scope});
     }
   }
@@ -69,14 +71,14 @@ bool Prober::owns(PortId port) const {
                      [&](const Socket& socket) { return socket.port == port; });
 }
 
-void Prober::watch(Waiter& waiter) const {
+void Prober::watch(os::Waiter& waiter) const {
   for (const Socket& socket : sockets_) waiter.watch(socket.descriptor.get());
 }
 
 void Prober::serve() {
   for (const Socket& socket : sockets_) {
     for (int count = 0; count < kDatagramsPerServing; ++count) {
-      const std::optional<Datagram> datagram = receive_datagram(socket.descriptor.get());
+      const std::optional<os::Datagram> datagram = os::receive_datagram(socket.descriptor.get());
       if (!datagram) break;
       const std::optional<Probe> probe = unseal_probe(datagram->bytes, key_);
       if (probe && is_announced(probe->from, datagram->from.ip)) handle(socket, *probe, *datagram);
@@ -84,20 +86,20 @@ void Prober::serve() {
   }
 }
 
-bool Prober::serve_until(Deadline deadline, const std::function<bool()>& done) {
+bool Prober::serve_until(os::Deadline deadline, const std::function<bool()>& done) {
   for (;;) {
-    const bool late = has_passed(deadline);
+    const bool late = os::has_passed(deadline);
     serve();
     if (done()) return true;
     if (late) return false;
-    Waiter waiter;
+    os::Waiter waiter;
     watch(waiter);
     waiter.until(deadline);
     waiter.wait();
   }
 }
 
-bool Prober::is_announced(PortId port, const IpAddress& address) const {
+bool Prober::is_announced(PortId port, const os::IpAddress& address) const {
   if (port < 0 || port >= static_cast<PortId>(survey_->ports.size())) return false;
   const int host = survey_->ports[port].host;
   return host != host_ && survey_->has_address(host, address);
@@ -106,7 +108,7 @@ bool Prober::is_announced(PortId port, const IpAddress& address) const {
 const Prober::Socket* Prober::socket_for(const Aim& aim) const {
   for (const Socket& socket : sockets_) {
     if (socket.port == aim.from && (socket.address == aim.addresses.from ||
-                                    socket.address == IpAddress{aim.addresses.from.version})) {
+                                    socket.address == os::IpAddress{aim.addresses.from.version})) {
       return &socket;
     }
   }
@@ -121,27 +123,27 @@ int Prober::send(const Aim& aim, const Probe& probe, int packet_bytes) {
       std::max(static_cast<int>(sealed.size()), packet_bytes - ip_and_udp_bytes(aim.addresses.to)));
   packet_.resize(std::max(packet_.size(), size));
   sealed.copy(packet_.data(), sealed.size());
-  return send_datagram(socket->descriptor.get(),
-                       {aim.addresses.to, survey_->hosts[aim.host].probe_port, socket->scope},
-                       {packet_.data(), size});
+  return os::send_datagram(socket->descriptor.get(),
+                           {aim.addresses.to, survey_->hosts[aim.host].probe_port, socket->scope},
+                           {packet_.data(), size});
 }
 
 void Prober::ping(const Aim& aim, int packet_bytes) {
   send(aim,
        {.from = aim.from,
         .number = static_cast<std::uint32_t>(packet_bytes),
-        .clock_ns = wall_clock_ns()},
+        .clock_ns = os::wall_clock_ns()},
        packet_bytes);
 }
 
-void Prober::handle(const Socket& socket, const Probe& probe, const Datagram& datagram) {
+void Prober::handle(const Socket& socket, const Probe& probe, const os::Datagram& datagram) {
   const Aim back{socket.port, {socket.address, datagram.from.ip}, survey_->ports[probe.from].host};
   if (probe.kind == Probe::Kind::Ping) {
     send(back, {.kind = Probe::Kind::Echo,
                 .from = socket.port,
                 .asker = probe.from,
                 .number = probe.number,
-                .clock_ns = clock_sum(probe.clock_ns, wall_clock_ns() - datagram.arrived_ns)});
+                .clock_ns = clock_sum(probe.clock_ns, os::wall_clock_ns() - datagram.arrived_ns)});
   } else if (probe.kind == Probe::Kind::Echo && owns(probe.asker)) {
     note_echo(socket, probe, datagram);
   } else if (probe.kind == Probe::Kind::Car) {
@@ -162,8 +164,8 @@ void Prober::handle(const Socket& socket, const Probe& probe, const Datagram& da
   }
 }
 
-void Prober::note_echo(const Socket& socket, const Probe& echo, const Datagram& datagram) {
-  const IpAddress& ip = datagram.from.ip;
+void Prober::note_echo(const Socket& socket, const Probe& echo, const os::Datagram& datagram) {
+  const os::IpAddress& ip = datagram.from.ip;
   for (const PortId mine : {echo.asker, socket.port}) {
     sightings_.insert({mine, echo.from, ip.version == 4, ip.is_scoped()});
   }
@@ -189,12 +191,12 @@ Probe Prober::report_on(const Probe& query) {
 
 // The train that is least far along goes next, so that all of them fill their queues together.
 void Prober::send_cars(const std::vector<Train>& trains, std::vector<TrainRecord>& records,
-                       Deadline deadline) {
+                       os::Deadline deadline) {
   std::vector<bool> blocked(trains.size());
   const auto progress = [&](std::size_t i) {
     return blocked[i] ? 1.0 : static_cast<double>(records[i].sent_ns.size()) / trains[i].packets;
   };
-  while (!has_passed(deadline)) {
+  while (!os::has_passed(deadline)) {
     std::size_t next = 0;
     for (std::size_t i = 1; i < trains.size(); ++i) next = progress(i) < progress(next) ? i : next;
     if (progress(next) < 1) {
@@ -205,14 +207,14 @@ void Prober::send_cars(const std::vector<Train>& trains, std::vector<TrainRecord
                       .number = train_,
                       .sequence = sequence,
                       .sampled = sequence % (train.packets / kMaxTrainSamples + 1) == 0};
-      const std::int64_t now = wall_clock_ns();
+      const std::int64_t now = os::wall_clock_ns();
       // Any other failure shows as a loss.
       blocked[next] = send(train.aim, car, train.packet_bytes) == EAGAIN;
       if (!blocked[next]) records[next].sent_ns.push_back(now);
       continue;
     }
     if (std::find(blocked.begin(), blocked.end(), true) == blocked.end()) return;
-    Waiter waiter;
+    os::Waiter waiter;
     watch(waiter);
     for (std::size_t i = 0; i < trains.size(); ++i) {
       if (blocked[i]) waiter.watch(socket_for(trains[i].aim)->descriptor.get(), POLLOUT);
@@ -224,7 +226,8 @@ void Prober::send_cars(const std::vector<Train>& trains, std::vector<TrainRecord
   }
 }
 
-std::vector<TrainRecord> Prober::run_trains(const std::vector<Train>& trains, Deadline deadline) {
+std::vector<TrainRecord> Prober::run_trains(const std::vector<Train>& trains,
+                                            os::Deadline deadline) {
   ++train_;
   reports_.clear();
   std::vector<TrainRecord> records(trains.size());
@@ -236,15 +239,15 @@ std::vector<TrainRecord> Prober::run_trains(const std::vector<Train>& trains, De
   send_cars(trains, records, deadline);
   const auto all_reported = [&] { return reports_.size() == trains.size(); };
   for (std::chrono::milliseconds pause(20); !all_reported(); pause *= 2) {
-    if (has_passed(deadline)) return {};
+    if (os::has_passed(deadline)) return {};
     for (const Train& train : trains) {
       if (reports_.count(train.aim.from) != 0) continue;
       send(train.aim, {.kind = Probe::Kind::Query, .from = train.aim.from, .number = train_});
     }
-    serve_until(std::min(deadline, deadline_in(pause)), all_reported);
+    serve_until(std::min(deadline, os::deadline_in(pause)), all_reported);
   }
   for (std::size_t i = 0; i < trains.size(); ++i) records[i].samples = reports_[trains[i].aim.from];
   return records;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -4,11 +4,11 @@
 #include <map>
 #include <set>
 
-#include "lib/bootstrap/meeting.hpp"
+#include "lib/control/meeting.hpp"
 #include "lib/discovery/probe.hpp"
 #include "lib/os/datagram.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 /// A probe and its answer crossed between these ports.
 struct Sighting {
@@ -32,19 +32,19 @@ struct Echoes {
 };
 
 /// A rank that is not its host's lowest has one with no ports, which does nothing.
-class Prober final : public Chore {
+class Prober final : public control::Chore {
  public:
   /// `ports` are this host's, in order. All sockets get one UDP port.
-  Prober(const std::vector<Port>& ports, const Secret& job_key);
+  Prober(const std::vector<Port>& ports, const control::Secret& job_key);
   std::uint16_t udp_port() const { return udp_port_; }
   /// Once the ports have their ids. The survey must outlive this.
   void attach(const Survey& survey, int host);
   bool owns(PortId port) const;
 
-  void watch(Waiter& waiter) const override;
+  void watch(os::Waiter& waiter) const override;
   void serve() override;
   /// Serves until `done` or the deadline; returns done().
-  bool serve_until(Deadline deadline, const std::function<bool()>& done);
+  bool serve_until(os::Deadline deadline, const std::function<bool()>& done);
 
   /// `packet_bytes` of zero sends the smallest.
   void ping(const Aim& aim, int packet_bytes = 0);
@@ -58,13 +58,13 @@ class Prober final : public Chore {
   };
   /// Sends the trains at once, each from a different port. Empty if one got no report in time. The
   /// samples are on the receivers' clocks.
-  std::vector<TrainRecord> run_trains(const std::vector<Train>& trains, Deadline deadline);
+  std::vector<TrainRecord> run_trains(const std::vector<Train>& trains, os::Deadline deadline);
 
  private:
   struct Socket {
-    Descriptor descriptor;
+    os::Descriptor descriptor;
     PortId port;  ///< Until attach(), its place in the host's list.
-    IpAddress address;
+    os::IpAddress address;
     std::uint32_t scope;
   };
   struct Arrivals {
@@ -75,14 +75,14 @@ class Prober final : public Chore {
   bool open_sockets(const std::vector<Port>& ports);
   const Socket* socket_for(const Aim& aim) const;
   int send(const Aim& aim, const Probe& probe, int packet_bytes = 0);
-  bool is_announced(PortId port, const IpAddress& address) const;
-  void handle(const Socket& socket, const Probe& probe, const Datagram& datagram);
-  void note_echo(const Socket& socket, const Probe& echo, const Datagram& datagram);
+  bool is_announced(PortId port, const os::IpAddress& address) const;
+  void handle(const Socket& socket, const Probe& probe, const os::Datagram& datagram);
+  void note_echo(const Socket& socket, const Probe& echo, const os::Datagram& datagram);
   Probe report_on(const Probe& query);
   void send_cars(const std::vector<Train>& trains, std::vector<TrainRecord>& records,
-                 Deadline deadline);
+                 os::Deadline deadline);
 
-  Secret key_;
+  control::Secret key_;
   std::vector<Socket> sockets_;
   std::uint16_t udp_port_ = 0;
   const Survey* survey_ = nullptr;
@@ -96,4 +96,4 @@ class Prober final : public Chore {
   std::uint32_t train_ = 0;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

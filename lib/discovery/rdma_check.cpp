@@ -6,7 +6,7 @@
 #include "lib/discovery/rdma_trial.hpp"
 #include "lib/discovery/schedule.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 template <class Codec>
 void fields(Codec& codec, RdmaReading& value) {
@@ -19,22 +19,23 @@ namespace {
 constexpr std::chrono::milliseconds kRdmaTrialLimit{5000}, kRdmaGuessLimit{500};
 
 // Drives a link while its rank waits for the others.
-class LinkKeeper final : public Chore, public LinkSink {
+class LinkKeeper final : public control::Chore, public transport::LinkSink {
  public:
-  explicit LinkKeeper(Link* link) : link_(link) {}
-  void watch(Waiter& waiter) const override {
-    if (link_ != nullptr) waiter.until(deadline_in(std::chrono::milliseconds(1)));
+  explicit LinkKeeper(transport::Link* link) : link_(link) {}
+  void watch(os::Waiter& waiter) const override {
+    if (link_ != nullptr) waiter.until(os::deadline_in(std::chrono::milliseconds(1)));
   }
   void serve() override {
-    for (const Lane lane : kLanes) {
+    for (const transport::Lane lane : transport::kLanes) {
       if (link_ != nullptr) link_->poll(lane, *this);
     }
   }
 
  private:
-  std::byte* place(const FrameHeader& /*header*/) override { return nullptr; }
-  void deliver(Lane /*lane*/, const FrameHeader& /*header*/, const std::byte* /*data*/) override {}
-  Link* link_;
+  std::byte* place(const transport::FrameHeader& /*header*/) override { return nullptr; }
+  void deliver(transport::Lane /*lane*/, const transport::FrameHeader& /*header*/,
+               const std::byte* /*data*/) override {}
+  transport::Link* link_;
 };
 
 std::vector<Flow> rdma_flows(const Survey& survey) {
@@ -60,7 +61,7 @@ std::vector<Flow> rdma_flows(const Survey& survey) {
 
 class RdmaChecker {
  public:
-  RdmaChecker(Meeting& meeting, RdmaTransport* rdma, Survey& survey)
+  RdmaChecker(control::Meeting& meeting, transport::RdmaTransport* rdma, Survey& survey)
       : meeting_(meeting), rdma_(rdma), survey_(survey), fast_(survey.ports.size()) {}
 
   /// Returns the flows that worked.
@@ -158,7 +159,7 @@ class RdmaChecker {
   void rehearse_memory() {
     const Host& host = survey_.hosts[survey_.host_of[meeting_.rank()]];
     if (std::exchange(rehearsed_, true) || host.lockable_bytes >= kEnoughLockableBytes) return;
-    std::vector<std::unique_ptr<Endpoint>> endpoints;
+    std::vector<std::unique_ptr<transport::Endpoint>> endpoints;
     try {
       for (const PortId port : host.ports) {
         for (const PortId far : links_through(port))
@@ -169,8 +170,8 @@ class RdmaChecker {
     }
   }
 
-  EndpointRequest request_for(PortId mine, PortId theirs) const {
-    EndpointRequest request =
+  transport::EndpointRequest request_for(PortId mine, PortId theirs) const {
+    transport::EndpointRequest request =
         endpoint_on(survey_.ports[mine], choose_addresses(survey_, mine, theirs).from);
     if (survey_.ports[mine].segment != kNoSegment)
       request.path_mtu = survey_.path_mtu(mine, theirs);
@@ -195,27 +196,27 @@ class RdmaChecker {
     };
     std::vector<std::byte> stream;  // Before the link, which may read it until it is destroyed.
     std::shared_ptr<void> registration;
-    std::unique_ptr<Endpoint> endpoint;
+    std::unique_ptr<transport::Endpoint> endpoint;
     attempt(flow.has_value(), [&] {
       rehearse_memory();
       if (!memory_trouble_.empty()) throw Error(ErrorCode::System, memory_trouble_);
       endpoint = rdma_->open(request_for(mine, theirs));
     });
     const auto offers = meeting_.gather(endpoint ? endpoint->offer() : std::string());
-    std::unique_ptr<Link> link;
+    std::unique_ptr<transport::Link> link;
     attempt(endpoint && !offers[rank_of(theirs)].empty(),
             [&] { link = endpoint->connect(offers[rank_of(theirs)], limit); });
     // Software RDMA works on its callers' cores, so its speed says nothing of the cable.
     const bool on_cards =
         link && survey_.ports[mine].bus != kNoBus && survey_.ports[theirs].bus != kNoBus;
     attempt(leader && on_cards, [&] {
-      stream.resize(kMaxPayloadBytes);
+      stream.resize(transport::kMaxPayloadBytes);
       registration = rdma_->register_memory(stream.data(), stream.size());
     });
     const auto connected = meeting_.gather<int>(link && reading.trouble.empty() ? 1 : 0);
     if (link && reading.trouble.empty() && connected[rank_of(theirs)] != 0) {
       reading = try_rdma_link(*link, leader, stream.empty() ? nullptr : stream.data(),
-                              deadline_in(limit));
+                              os::deadline_in(limit));
     }
     // The follower's last answer may still need its link to be driven.
     LinkKeeper keeper(link.get());
@@ -239,8 +240,8 @@ class RdmaChecker {
     return works;
   }
 
-  Meeting& meeting_;
-  RdmaTransport* rdma_;
+  control::Meeting& meeting_;
+  transport::RdmaTransport* rdma_;
   Survey& survey_;
   bool rehearsed_ = false;
   std::string memory_trouble_;
@@ -249,16 +250,16 @@ class RdmaChecker {
 
 }  // namespace
 
-EndpointRequest endpoint_on(const Port& port, IpAddress address) {
+transport::EndpointRequest endpoint_on(const Port& port, os::IpAddress address) {
   if (!address && !port.addresses.empty()) address = port.addresses.front().address;
   return {port.name, address.text(), port.rdma_active ? port.rdma_device : "", port.rdma_number};
 }
 
-void check_rdma(Meeting& meeting, RdmaTransport* rdma, Survey& survey) {
+void check_rdma(control::Meeting& meeting, transport::RdmaTransport* rdma, Survey& survey) {
   RdmaChecker checker(meeting, rdma, survey);
   checker.try_flows(rdma_flows(survey), kRdmaTrialLimit);
   checker.find_infiniband();
   checker.override_speeds();
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -5,7 +5,7 @@
 #include <thread>
 #include <vector>
 
-namespace meshccl {
+namespace meshccl::discovery {
 namespace {
 
 using TrialClock = std::chrono::steady_clock;
@@ -22,33 +22,34 @@ std::chrono::nanoseconds thread_cpu_time() {
   return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
-class RdmaTrial final : public LinkSink {
+class RdmaTrial final : public transport::LinkSink {
  public:
-  RdmaTrial(Link& link, Deadline deadline) : link_(link), deadline_(deadline) {}
+  RdmaTrial(transport::Link& link, os::Deadline deadline) : link_(link), deadline_(deadline) {}
 
   void lead(const std::byte* stream, RdmaReading& reading) {
     auto quickest = TrialClock::duration::max();
     for (int i = 0; i < kTrialPings; ++i) {
       const auto start = TrialClock::now();
-      ask(Lane::Small, kTrialPing);
+      ask(transport::Lane::Small, kTrialPing);
       quickest = std::min(quickest, TrialClock::now() - start);
     }
     reading.latency_ns = static_cast<std::uint32_t>(std::chrono::nanoseconds(quickest).count() / 2);
     const std::vector<std::byte> frame(kTrialFrameBytes);
-    send(Lane::Bulk, {.length = kTrialFrameBytes, .kind = kTrialData}, frame.data());
-    ask(Lane::Bulk, kTrialPing);
+    send(transport::Lane::Bulk, {.length = kTrialFrameBytes, .kind = kTrialData}, frame.data());
+    ask(transport::Lane::Bulk, kTrialPing);
     if (stream != nullptr) {
       start_timing();
       double bytes = 0;
-      for (; TrialClock::now() < started_ + kStreamTime; bytes += kMaxPayloadBytes) {
-        send(Lane::Bulk, {.length = kMaxPayloadBytes, .kind = kTrialData}, stream);
+      for (; TrialClock::now() < started_ + kStreamTime; bytes += transport::kMaxPayloadBytes) {
+        send(transport::Lane::Bulk, {.length = transport::kMaxPayloadBytes, .kind = kTrialData},
+             stream);
       }
-      ask(Lane::Bulk, kTrialPing);
+      ask(transport::Lane::Bulk, kTrialPing);
       const std::chrono::duration<double> took = TrialClock::now() - started_;
       reading.speed = static_cast<Speed>(bytes * 8 / took.count());
       reading.waited = has_mostly_waited();
     }
-    ask(Lane::Small, kTrialEnd);
+    ask(transport::Lane::Small, kTrialEnd);
   }
 
   void follow(RdmaReading& reading) {
@@ -59,14 +60,15 @@ class RdmaTrial final : public LinkSink {
       }
       reading.waited =
           answered == kTrialPings + 1 && !ended_ ? has_mostly_waited() : reading.waited;
-      send(Lane::Small, {.kind = kTrialPong}, nullptr);
+      send(transport::Lane::Small, {.kind = kTrialPong}, nullptr);
       if (++answered == kTrialPings + 1) start_timing();
     }
   }
 
  private:
-  std::byte* place(const FrameHeader& /*header*/) override { return nullptr; }
-  void deliver(Lane /*lane*/, const FrameHeader& header, const std::byte* /*payload*/) override {
+  std::byte* place(const transport::FrameHeader& /*header*/) override { return nullptr; }
+  void deliver(transport::Lane /*lane*/, const transport::FrameHeader& header,
+               const std::byte* /*payload*/) override {
     if (header.kind == kTrialPong) ++answers_;
     if (header.kind == kTrialPing || header.kind == kTrialEnd) ++questions_;
     ended_ = ended_ || header.kind == kTrialEnd;
@@ -75,19 +77,20 @@ class RdmaTrial final : public LinkSink {
   void poll() {
     const auto start = TrialClock::now();
     bool moved = false;
-    for (const Lane lane : kLanes) moved = link_.poll(lane, *this) || moved;
+    for (const transport::Lane lane : transport::kLanes) moved = link_.poll(lane, *this) || moved;
     if (moved) return;
     if (link_.failed()) throw std::runtime_error(link_.failure());
-    if (has_passed(deadline_)) throw std::runtime_error("it connects, but no frame gets through");
+    if (os::has_passed(deadline_))
+      throw std::runtime_error("it connects, but no frame gets through");
     std::this_thread::yield();
     idle_ += TrialClock::now() - start;
   }
 
-  void send(Lane lane, const FrameHeader& header, const std::byte* payload) {
+  void send(transport::Lane lane, const transport::FrameHeader& header, const std::byte* payload) {
     while (!link_.send(lane, header, payload)) poll();
   }
 
-  void ask(Lane lane, TrialFrame kind) {
+  void ask(transport::Lane lane, TrialFrame kind) {
     const int before = answers_;
     send(lane, {.kind = kind}, nullptr);
     while (answers_ == before) poll();
@@ -104,8 +107,8 @@ class RdmaTrial final : public LinkSink {
     return idle_ * 3 > took * 2 && (thread_cpu_time() - cpu_at_start_) * 10 > took * 9;
   }
 
-  Link& link_;
-  Deadline deadline_;
+  transport::Link& link_;
+  os::Deadline deadline_;
   int questions_ = 0, answers_ = 0;
   bool ended_ = false;
   TrialClock::time_point started_;
@@ -115,7 +118,8 @@ class RdmaTrial final : public LinkSink {
 
 }  // namespace
 
-RdmaReading try_rdma_link(Link& link, bool leader, const std::byte* stream, Deadline deadline) {
+RdmaReading try_rdma_link(transport::Link& link, bool leader, const std::byte* stream,
+                          os::Deadline deadline) {
   RdmaReading reading;
   try {
     // A device that cannot wake a sleeper should fail here, where TCP can take its place.
@@ -129,4 +133,4 @@ RdmaReading try_rdma_link(Link& link, bool leader, const std::byte* stream, Dead
   return reading;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

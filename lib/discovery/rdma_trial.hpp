@@ -5,7 +5,7 @@
 #include "lib/transport/link.hpp"
 #include "topology/topology.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 struct RdmaReading {
   std::string trouble;  ///< Empty if it works.
@@ -17,6 +17,7 @@ struct RdmaReading {
 
 /// Both ends call it, one as the `leader`, which gets the latency and the speed. With no `stream`
 /// to send from, one large frame crosses and no speed is read. It holds kMaxPayloadBytes.
-RdmaReading try_rdma_link(Link& link, bool leader, const std::byte* stream, Deadline deadline);
+RdmaReading try_rdma_link(transport::Link& link, bool leader, const std::byte* stream,
+                          os::Deadline deadline);
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

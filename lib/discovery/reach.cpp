@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 template <class Codec>
 void fields(Codec& codec, Sighting& value) {
@@ -29,8 +29,9 @@ struct PortScan {
 
 // With some other address, a link-local one that finds nobody is most likely just not cabled here.
 bool deserves_second_chance(const Port& port, bool scoped) {
-  return !scoped || std::all_of(port.addresses.begin(), port.addresses.end(),
-                                [](const Subnet& subnet) { return subnet.address.is_scoped(); });
+  return !scoped ||
+         std::all_of(port.addresses.begin(), port.addresses.end(),
+                     [](const os::Subnet& subnet) { return subnet.address.is_scoped(); });
 }
 
 // True if this was a second chance.
@@ -48,7 +49,7 @@ bool send_batch(Prober& prober, PortScan& scan) {
   return again;
 }
 
-void scan_ports(Meeting& meeting, Prober& prober, std::vector<PortScan> scans) {
+void scan_ports(control::Meeting& meeting, Prober& prober, std::vector<PortScan> scans) {
   const auto is_answered = [&](const PortScan& scan) { return prober.echoes(scan.port).count > 0; };
   for (;;) {
     prober.serve();
@@ -63,20 +64,20 @@ void scan_ports(Meeting& meeting, Prober& prober, std::vector<PortScan> scans) {
     meeting.barrier(&prober);
     const auto wait =
         (last ? kLastScanWait : kScanWait) + 2 * (std::chrono::steady_clock::now() - start);
-    prober.serve_until(deadline_in(std::min<std::chrono::nanoseconds>(wait, kLongestScanWait)),
+    prober.serve_until(os::deadline_in(std::min<std::chrono::nanoseconds>(wait, kLongestScanWait)),
                        [&] { return std::all_of(scans.begin(), scans.end(), is_answered); });
     // After this, even a host that had no core has answered.
     meeting.barrier(&prober);
   }
 }
 
-void share_sightings(Meeting& meeting, Prober& prober, Survey& survey) {
+void share_sightings(control::Meeting& meeting, Prober& prober, Survey& survey) {
   const std::vector<Sighting> mine(prober.sightings().begin(), prober.sightings().end());
   std::vector<std::array<PortId, 2>> pairs;
   for (const std::vector<Sighting>& list : meeting.gather(mine, &prober)) {
     for (const Sighting& sighting : list) {
       for (const PortId id : pairs.emplace_back(std::array{sighting.mine, sighting.theirs})) {
-        Decoder::require(id >= 0 && id < static_cast<PortId>(survey.ports.size()));
+        control::Decoder::require(id >= 0 && id < static_cast<PortId>(survey.ports.size()));
         Port& port = survey.ports[id];
         port.ipv4_works = port.ipv4_works || sighting.ipv4;
         port.ipv6_works = port.ipv6_works || !(sighting.ipv4 || sighting.scoped);
@@ -97,10 +98,10 @@ std::vector<Aim> candidates_of(const Survey& survey, PortId id, bool scoped) {
     if (other.host == port.host || !other.carrier) continue;
     // One address of each IP version is enough, though a host may have many.
     std::uint8_t versions = 0;
-    for (const Subnet& theirs : other.addresses) {
-      const IpAddress& to = theirs.address;
+    for (const os::Subnet& theirs : other.addresses) {
+      const os::IpAddress& to = theirs.address;
       const auto mine = std::find_if(port.addresses.begin(), port.addresses.end(),
-                                     [&](const Subnet& subnet) { return subnet.contains(to); });
+                                     [&](const os::Subnet& subnet) { return subnet.contains(to); });
       const std::uint8_t bit = to.version == 4 ? 1 : 2;
       if (mine == port.addresses.end() || to.is_scoped() != scoped || (versions & bit) != 0)
         continue;
@@ -113,7 +114,7 @@ std::vector<Aim> candidates_of(const Survey& survey, PortId id, bool scoped) {
   return aims;
 }
 
-void find_segments(Meeting& meeting, Prober& prober, Survey& survey) {
+void find_segments(control::Meeting& meeting, Prober& prober, Survey& survey) {
   // The addresses that somebody configured go first. Link-local IPv6 then saves a port that has
   // none, or whose cable is not where its subnet expects.
   for (const bool scoped : {false, true}) {
@@ -130,4 +131,4 @@ void find_segments(Meeting& meeting, Prober& prober, Survey& survey) {
   }
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-namespace meshccl {
+namespace meshccl::discovery {
 namespace {
 
 constexpr std::size_t kFlowsPerCore = 8;
@@ -87,4 +87,4 @@ std::vector<std::vector<std::size_t>> schedule_trials(const Survey& survey,
   return steps;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

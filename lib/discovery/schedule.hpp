@@ -5,7 +5,7 @@
 
 #include "lib/discovery/survey.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 struct Flow {
   PortId from = kNoPort, to = kNoPort;
@@ -27,4 +27,4 @@ std::vector<std::vector<std::size_t>> schedule_trials(const Survey& survey,
                                                       const std::vector<Trial>& trials,
                                                       bool exclusive = false);
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -4,13 +4,13 @@
 
 #include "topology/disjoint_sets.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 namespace {
 
 AddressPair in_one_subnet(const Port& from, const Port& to, int version, bool scoped) {
-  for (const Subnet& mine : from.addresses) {
+  for (const os::Subnet& mine : from.addresses) {
     if (mine.address.version != version || mine.address.is_scoped() != scoped) continue;
-    for (const Subnet& theirs : to.addresses) {
+    for (const os::Subnet& theirs : to.addresses) {
       if (mine.contains(theirs.address) && theirs.contains(mine.address) &&
           mine.address != theirs.address) {
         return {mine.address, theirs.address};
@@ -20,8 +20,8 @@ AddressPair in_one_subnet(const Port& from, const Port& to, int version, bool sc
   return {};
 }
 
-IpAddress first_ipv4(const Port& port) {
-  for (const Subnet& subnet : port.addresses) {
+os::IpAddress first_ipv4(const Port& port) {
+  for (const os::Subnet& subnet : port.addresses) {
     if (subnet.address.version == 4) return subnet.address;
   }
   return {};
@@ -29,7 +29,7 @@ IpAddress first_ipv4(const Port& port) {
 
 bool has_scoped_address(const Port& port) {
   return std::any_of(port.addresses.begin(), port.addresses.end(),
-                     [](const Subnet& subnet) { return subnet.address.is_scoped(); });
+                     [](const os::Subnet& subnet) { return subnet.address.is_scoped(); });
 }
 
 }  // namespace
@@ -38,9 +38,9 @@ bool share_subnet(const Port& a, const Port& b) {
   return in_one_subnet(a, b, 4, false).to || in_one_subnet(a, b, 6, false).to;
 }
 
-bool Survey::has_address(int host, const IpAddress& address) const {
+bool Survey::has_address(int host, const os::IpAddress& address) const {
   for (const PortId port : hosts[host].ports) {
-    for (const Subnet& subnet : ports[port].addresses) {
+    for (const os::Subnet& subnet : ports[port].addresses) {
       if (subnet.address == address) return true;
     }
   }
@@ -189,4 +189,4 @@ void join_segments(Survey& survey, const std::vector<std::array<PortId, 2>>& pai
   }
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -7,7 +7,7 @@
 #include "lib/os/address.hpp"
 #include "topology/topology.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 using PortId = int;
 inline constexpr PortId kNoPort = -1;
@@ -26,7 +26,7 @@ struct Port {
   bool answers_any_arp = false;
   int mtu = 1500;
   Speed reported = 0;
-  std::vector<Subnet> addresses;
+  std::vector<os::Subnet> addresses;
   int bus = kNoBus;
   std::uint64_t connector = 0;  ///< Equal for twins, which share a physical port; 0 if unknown.
   std::string rdma_device;      ///< Set even if this process cannot use it.
@@ -63,7 +63,7 @@ struct Host {
   std::string name;  ///< Unique in the job.
   std::vector<Seat> seats;
   std::vector<PortId> ports;
-  IpAddress management;
+  os::IpAddress management;
   std::uint64_t machine = 0;  ///< Equal for hosts that share a kernel, and so its cores.
   int cores = 1;
   Speed cap = 0;
@@ -80,11 +80,16 @@ struct Segment {
 /// A TCP connection that a link needs, and that failed.
 struct BlockedPath {
   int from = 0, to = 0;  ///< Hosts.
-  IpAddress source;
+  os::IpAddress source;
   std::string device;  ///< At the far end.
   bool standby = false;
   std::string cause = {};
 };
+
+template <class Codec>
+void fields(Codec& codec, BlockedPath& value) {
+  codec(value.from, value.to, value.source, value.device, value.standby, value.cause);
+}
 
 struct Survey {
   std::vector<Host> hosts;  ///< In order of their lowest rank.
@@ -97,7 +102,7 @@ struct Survey {
 
   /// "host:port"
   std::string label(PortId port) const;
-  bool has_address(int host, const IpAddress& address) const;
+  bool has_address(int host, const os::IpAddress& address) const;
   bool is_management(PortId port) const;
   PortId management_port(int host) const;
   /// The segment's ports, in one list for each host.
@@ -113,7 +118,7 @@ struct Survey {
 
 /// The addresses by which two ports of a segment talk; none if they have no kind in common.
 struct AddressPair {
-  IpAddress from, to;
+  os::IpAddress from, to;
 };
 AddressPair choose_addresses(const Survey& survey, PortId from, PortId to);
 
@@ -133,4 +138,4 @@ std::vector<std::array<PortId, 2>> direct_pairs(const Survey& survey, const Segm
 /// Rebuilds the segments as if each of these pairs had been seen too.
 void join_segments(Survey& survey, const std::vector<std::array<PortId, 2>>& pairs);
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

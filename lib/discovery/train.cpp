@@ -4,7 +4,7 @@
 #include <limits>
 #include <span>
 
-namespace meshccl {
+namespace meshccl::discovery {
 namespace {
 
 // A receiver's kernel may be slower than the sender, but not by this much.
@@ -117,4 +117,4 @@ TrainRate rate_of(const std::vector<TrainRecord>& trains) {
   return rate;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -11,7 +11,7 @@
 
 #include "topology/topology.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 struct TrainSample {
   std::uint32_t sequence = 0;
@@ -37,4 +37,4 @@ TrainRate rate_of(const std::vector<TrainRecord>& trains);
 /// The sender's usual time from one packet to the next.
 std::int64_t send_gap_ns(const TrainRecord& train);
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

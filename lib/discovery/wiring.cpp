@@ -9,7 +9,7 @@
 #include "topology/disjoint_sets.hpp"
 #include "topology/units.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 namespace {
 
 // For a port that reports no speed and is too fast to measure.
@@ -42,7 +42,7 @@ Speed least_known(Speed a, Speed b) { return a == 0 || b == 0 ? a + b : std::min
 
 class WiringAssembler {
  public:
-  WiringAssembler(const Survey& survey, TransportKind transport)
+  WiringAssembler(const Survey& survey, control::TransportKind transport)
       : survey_(survey), transport_(transport), topology_(wiring_.topology) {}
 
   Wiring assemble() {
@@ -180,7 +180,7 @@ class WiringAssembler {
     };
     const bool rdma = any_port([&](PortId port) { return survey_.ports[port].rdma_works; });
     if (any_port([&](PortId port) { return survey_.ports[port].wireless; })) return true;
-    if (transport_ == TransportKind::Verbs && !rdma) return true;
+    if (transport_ == control::TransportKind::Verbs && !rdma) return true;
     // With no management network, the root is reached over an ordinary cable.
     const bool shared = !survey_.is_point_to_point(segment);
     if ((shared || survey_.hosts.size() == 2) &&
@@ -261,7 +261,7 @@ class WiringAssembler {
   }
 
   const Survey& survey_;
-  TransportKind transport_;
+  control::TransportKind transport_;
   Wiring wiring_;
   Topology& topology_;
   std::vector<std::size_t> first_cable_;  ///< By segment, and one more.
@@ -297,18 +297,18 @@ std::vector<Speed> settle_speeds(std::vector<Speed> measured) {
   return measured;
 }
 
-Wiring assemble_wiring(const Survey& survey, TransportKind transport) {
+Wiring assemble_wiring(const Survey& survey, control::TransportKind transport) {
   return WiringAssembler(survey, transport).assemble();
 }
 
-void check_transport(const Survey& survey, const Wiring& wiring, TransportKind transport) {
-  if (transport == TransportKind::Shm && survey.hosts.size() > 1) {
+void check_transport(const Survey& survey, const Wiring& wiring, control::TransportKind transport) {
+  if (transport == control::TransportKind::Shm && survey.hosts.size() > 1) {
     throw Error(ErrorCode::InvalidArgument,
                 fmt::format("MESHCCL_TRANSPORT is shm, but the ranks are on several hosts ({} and "
                             "{}); unset it",
                             survey.hosts[0].name, survey.hosts[1].name));
   }
-  if (transport != TransportKind::Verbs) return;
+  if (transport != control::TransportKind::Verbs) return;
   const auto refuse = [](const std::string& cause) {
     throw Error(ErrorCode::System, fmt::format("MESHCCL_TRANSPORT is verbs, but {}; run `meshccl "
                                                "doctor`, or unset it to use TCP there",
@@ -333,4 +333,4 @@ void check_transport(const Survey& survey, const Wiring& wiring, TransportKind t
   }
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -1,10 +1,10 @@
 // From a Survey to a Topology. There is no I/O here, and every rank gets the same answer.
 #pragma once
 
-#include "lib/bootstrap/settings.hpp"
+#include "lib/control/settings.hpp"
 #include "lib/discovery/survey.hpp"
 
-namespace meshccl {
+namespace meshccl::discovery {
 
 /// A Topology, and the real ports behind its cables.
 struct Wiring {
@@ -22,12 +22,12 @@ struct Wiring {
 };
 
 /// Its nodes are the survey's hosts, in order, and then switches.
-Wiring assemble_wiring(const Survey& survey, TransportKind transport);
+Wiring assemble_wiring(const Survey& survey, control::TransportKind transport);
 /// Throws unless the hosts are connected by the transport that was asked for.
-void check_transport(const Survey& survey, const Wiring& wiring, TransportKind transport);
+void check_transport(const Survey& survey, const Wiring& wiring, control::TransportKind transport);
 
 /// Makes speeds that differ only by the error of measuring equal, and round if they nearly are.
 /// Zeros stay.
 std::vector<Speed> settle_speeds(std::vector<Speed> measured);
 
-}  // namespace meshccl
+}  // namespace meshccl::discovery

@@ -10,7 +10,7 @@
 #include "algorithms/names.hpp"
 #include "lib/reduce/reduce.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 namespace {
 
 // Far above any host's memory, and low enough that no offset or tile index can overflow.
@@ -213,7 +213,7 @@ class CallChecker {
     if (call.reduction.op > ReduceOp::PreMulSum) {
       checker.refuse("there is no operator number {}", int(call.reduction.op));
     }
-    if (!can_reduce(arguments.type, call.reduction.op)) {
+    if (!reduce::can_reduce(arguments.type, call.reduction.op)) {
       checker.refuse("{} is not defined for {}; use another operator or type",
                      name_of(call.reduction.op), name_of(arguments.type));
     }
@@ -260,4 +260,4 @@ Arguments check_call(const Call& call, int rank, int size) {
           .output_bytes = bytes};
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

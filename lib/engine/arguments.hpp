@@ -3,7 +3,7 @@
 
 #include <meshccl/call.hpp>
 
-namespace meshccl {
+namespace meshccl::engine {
 
 struct Arguments {
   Collective collective = Collective::Barrier;
@@ -47,4 +47,4 @@ struct Extent {
 /// `total` is the whole buffer's count.
 Extent extent_of(const Blocks& blocks, std::size_t total, int index, int size);
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

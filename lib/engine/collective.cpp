@@ -10,7 +10,7 @@
 #include "lib/os/copy.hpp"
 #include "lib/reduce/reduce.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 namespace {
 
 constexpr std::uint32_t kAllTiles = std::numeric_limits<std::uint32_t>::max();
@@ -18,7 +18,7 @@ constexpr std::uint32_t kAllTiles = std::numeric_limits<std::uint32_t>::max();
 constexpr std::size_t kFoldPartBytes = 32 << 10;
 
 void copy_unless_same(void* to, const void* from, std::size_t bytes) {
-  if (to != from) copy_payload(to, from, bytes);
+  if (to != from) os::copy_payload(to, from, bytes);
 }
 
 bool overflows_easily(DataType type) {
@@ -148,7 +148,7 @@ void CollectiveOperation::load(const TileView& tile, std::uint32_t action) {
   if (scales_ || (step.stage && arguments.in_place)) {
     std::byte* aside = tile.scratch + step.buffer;
     if (scales_) {
-      scale(aside, value.data, value.bytes / element_size_, arguments.type, factor_);
+      reduce::scale(aside, value.data, value.bytes / element_size_, arguments.type, factor_);
     } else {
       copy_unless_same(aside, value.data, value.bytes);
     }
@@ -167,10 +167,10 @@ void CollectiveOperation::fold(const TileView& tile, std::uint32_t action) {
     std::array<const void*, kMaxRanks> inputs;
     std::size_t count = 0;
     for (const std::uint32_t input : step.inputs) inputs[count++] = tile.values[input].data + from;
-    reduce(home + from, {inputs.data(), count}, (to - from) / element_size_, arguments.type,
-           arguments.reduction.op, step.store ? divisor_ : 1.0);
+    reduce::reduce(home + from, {inputs.data(), count}, (to - from) / element_size_, arguments.type,
+                   arguments.reduction.op, step.store ? divisor_ : 1.0);
   };
-  Crew& crew = engine_.crew();
+  channel::Crew& crew = engine_.crew();
   if (crew.is_engaged() && value.bytes >= 2 * kFoldPartBytes) {
     crew.run((value.bytes + kFoldPartBytes - 1) / kFoldPartBytes, [&](std::size_t part) {
       fold_part(part * kFoldPartBytes,
@@ -202,8 +202,8 @@ void CollectiveOperation::pass_on(const TileView& tile, std::uint32_t action) {
   if (--tile.state.pending == 0) engine_.schedule(*this);
 }
 
-FrameHeader CollectiveOperation::header_for(FrameKind kind) const {
-  FrameHeader header = group->header(kind);
+transport::FrameHeader CollectiveOperation::header_for(channel::FrameKind kind) const {
+  transport::FrameHeader header = group->header(kind);
   header.operation = static_cast<std::uint32_t>(number);
   header.signature = signature.bits;
   header.count = signature.count;
@@ -213,7 +213,7 @@ FrameHeader CollectiveOperation::header_for(FrameKind kind) const {
 void CollectiveOperation::transmit(const TileView& tile, std::uint32_t action,
                                    const Recipe::Target& target) {
   const Value& value = tile.values[action];
-  FrameHeader header = header_for(FrameKind::Data);
+  transport::FrameHeader header = header_for(channel::FrameKind::Data);
   header.length = value.bytes;
   header.tile = tile.index;
   header.step = target.step;
@@ -224,7 +224,7 @@ void CollectiveOperation::transmit(const TileView& tile, std::uint32_t action,
   // An acknowledgement covers this action's earlier tiles too. The last tile of a block may be too
   // short to have this chunk, so the one before it asks as well.
   const bool near_end = (tile.index + 2ULL) * recipe_->tiling.tile_elements > blocks_[action].count;
-  if (near_end || (tile.index + 1) % stride_of(window_) == 0) header.flags |= kAckNow;
+  if (near_end || (tile.index + 1) % stride_of(window_) == 0) header.flags |= channel::kAckNow;
   engine_.mesh().lend(*target.channel, header, value.data, *this, tile.state.priority);
 }
 
@@ -239,7 +239,7 @@ void CollectiveOperation::send_grants() {
   }
   granted_ = opened_ == tile_count_ ? kAllTiles : opened_;
   for (const int member : recipe_->senders) {
-    FrameHeader header = header_for(FrameKind::Grant);
+    transport::FrameHeader header = header_for(channel::FrameKind::Grant);
     header.tile = granted_;
     group->note_told(member, number);
     group->send(member, header);
@@ -257,7 +257,7 @@ void CollectiveOperation::grant(int member, std::uint32_t tiles) {
   });
 }
 
-bool CollectiveOperation::expects(const FrameHeader& header, int member) {
+bool CollectiveOperation::expects(const transport::FrameHeader& header, int member) {
   if (header.tile < base_ || header.tile >= opened_ || header.step >= recipe_->actions.size()) {
     return false;
   }
@@ -268,11 +268,12 @@ bool CollectiveOperation::expects(const FrameHeader& header, int member) {
          (!arguments.is_pairwise() || header.count == blocks_[header.step].count);
 }
 
-std::byte* CollectiveOperation::place(const FrameHeader& header, int member) {
+std::byte* CollectiveOperation::place(const transport::FrameHeader& header, int member) {
   return expects(header, member) ? home_of(view(header.tile), header.step) : nullptr;
 }
 
-void CollectiveOperation::receive(const FrameHeader& header, int member, const std::byte* payload) {
+void CollectiveOperation::receive(const transport::FrameHeader& header, int member,
+                                  const std::byte* payload) {
   if (!expects(header, member)) {
     if (header.step < recipe_->actions.size() && header.count != blocks_[header.step].count &&
         arguments.is_pairwise()) {
@@ -324,4 +325,4 @@ std::string CollectiveOperation::describe() const {
   return fmt::format("call {} ({})", number + 1, signature.describe());
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

@@ -6,7 +6,7 @@
 #include "lib/engine/scratch.hpp"
 #include "lib/engine/signature.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 
 class CollectiveOperation final : public Operation {
  public:
@@ -17,8 +17,8 @@ class CollectiveOperation final : public Operation {
   void start();
 
   // The group has compared the frame's signature. A frame that does not fit fails the group.
-  std::byte* place(const FrameHeader& header, int member);
-  void receive(const FrameHeader& header, int member, const std::byte* payload);
+  std::byte* place(const transport::FrameHeader& header, int member);
+  void receive(const transport::FrameHeader& header, int member, const std::byte* payload);
   void grant(int member, std::uint32_t tiles);
 
   void advance() override;
@@ -70,8 +70,8 @@ class CollectiveOperation final : public Operation {
   void transmit(const TileView& tile, std::uint32_t action, const Recipe::Target& target);
   void send_grants();
   std::byte* home_of(const TileView& tile, std::uint32_t action) const;
-  bool expects(const FrameHeader& header, int member);
-  FrameHeader header_for(FrameKind kind) const;
+  bool expects(const transport::FrameHeader& header, int member);
+  transport::FrameHeader header_for(channel::FrameKind kind) const;
 
   std::shared_ptr<const Recipe> recipe_;
   const Recipe::Block* blocks_ = nullptr;
@@ -93,4 +93,4 @@ class CollectiveOperation final : public Operation {
   std::size_t scratch_stride_ = 0;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

@@ -4,7 +4,7 @@
 
 #include "algorithms/names.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 namespace {
 
 // Frames for a destroyed group stop coming within moments, so only the latest are remembered.
@@ -12,13 +12,13 @@ constexpr std::size_t kRememberedGroups = 4096;
 
 }  // namespace
 
-Engine::Engine(EngineSetup setup, Connector& connector)
+Engine::Engine(EngineSetup setup, transport::Connector& connector)
     : setup_(std::move(setup)),
       scratch_(connector, setup_.log),
       crew_(setup_.helpers, setup_.place_helper),
       mesh_(*setup_.network, setup_.rank, connector, *this, crew_, setup_.timers, setup_.log) {}
 
-Group& Engine::create_group(std::uint64_t id, std::vector<Rank> members, Millis timeout) {
+Group& Engine::create_group(std::uint64_t id, std::vector<Rank> members, channel::Millis timeout) {
   Group& group = *(groups_[id] = std::make_unique<Group>(*this, id, std::move(members), timeout));
   for (const auto& [rank, cause] : deaths_) group.on_death(rank, cause);
   std::erase_if(orphans_, [&](const EarlyFrame& early) {
@@ -110,7 +110,7 @@ bool Engine::advance() {
   return true;
 }
 
-void Engine::tick(Millis elapsed) {
+void Engine::tick(channel::Millis elapsed) {
   mesh_.tick(elapsed);
   // After this process was stopped, its peers get a moment to be heard before any call times out.
   elapsed = std::min(elapsed, 5 * mesh_.timers().heartbeat);
@@ -122,39 +122,41 @@ void Engine::fail_all(const std::string& message) {
   advancing_.clear();
 }
 
-std::byte* Engine::place(const FrameHeader& header) {
+std::byte* Engine::place(const transport::FrameHeader& header) {
   Group* group = find_group(header.stream);
   return group == nullptr ? nullptr : group->place(header);
 }
 
-void Engine::deliver(const FrameHeader& header, const std::byte* payload) {
+void Engine::deliver(const transport::FrameHeader& header, const std::byte* payload) {
   if (Group* group = find_group(header.stream)) return group->deliver(header, payload);
   deliver_without_group(header, payload);
 }
 
-void Engine::deliver_without_group(const FrameHeader& header, const std::byte* payload) {
+void Engine::deliver_without_group(const transport::FrameHeader& header, const std::byte* payload) {
   const auto past = std::find_if(destroyed_.begin(), destroyed_.end(),
                                  [&](const auto& group) { return group.first == header.stream; });
-  const FrameKind kind = kind_of(header);
-  if (kind != FrameKind::Query && kind != FrameKind::Prepare) {
-    if (past == destroyed_.end() && kind != FrameKind::Commit) {
+  const channel::FrameKind kind = channel::kind_of(header);
+  if (kind != channel::FrameKind::Query && kind != channel::FrameKind::Prepare) {
+    if (past == destroyed_.end() && kind != channel::FrameKind::Commit) {
       orphans_.push_back({header, mesh_.pool().copy(payload, header.length)});
     }
     return;
   }
   // A Ready with no tile declines the proposal.
-  FrameHeader reply = make_header(kind == FrameKind::Query ? FrameKind::Answer : FrameKind::Ready);
+  transport::FrameHeader reply = channel::make_header(
+      kind == channel::FrameKind::Query ? channel::FrameKind::Answer : channel::FrameKind::Ready);
   reply.stream = header.stream;
   reply.operation = header.operation;
-  if (kind == FrameKind::Query) {
+  if (kind == channel::FrameKind::Query) {
     Presence presence = Presence::NotYet;
     if (past != destroyed_.end()) {
-      const bool made = precedes(header.operation, static_cast<std::uint32_t>(past->second));
+      const bool made =
+          channel::precedes(header.operation, static_cast<std::uint32_t>(past->second));
       presence = made ? Presence::Arrived : Presence::Never;
     }
     reply.tile = static_cast<std::uint32_t>(presence);
   }
-  mesh_.send(mesh_.channel(header.source, Lane::Small), reply);
+  mesh_.send(mesh_.channel(header.source, transport::Lane::Small), reply);
 }
 
 void Engine::on_death(Rank rank, const std::string& cause) {
@@ -162,4 +164,4 @@ void Engine::on_death(Rank rank, const std::string& cause) {
   for (const auto& entry : groups_) entry.second->on_death(rank, cause);
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

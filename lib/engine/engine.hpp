@@ -9,27 +9,27 @@
 #include "lib/engine/group.hpp"
 #include "lib/engine/trace.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 
 struct EngineSetup {
   std::shared_ptr<const Network> network;
   Rank rank = 0;
   PlannerOptions planning = {};
-  Timers timers = {std::chrono::seconds(3), 1};
-  Log log = {};
+  channel::Timers timers = {std::chrono::seconds(3), 1};
+  os::Log log = {};
   Trace* trace = nullptr;
   int helpers = 0;  ///< See Crew.
   std::function<void()> place_helper = {};
 };
 
-class Engine final : private FrameHandler {
+class Engine final : private channel::FrameHandler {
  public:
   static constexpr std::uint64_t kWorldId = 1;
 
-  Engine(EngineSetup setup, Connector& connector);
+  Engine(EngineSetup setup, transport::Connector& connector);
 
   /// Every member makes it with the same id, though not at the same time.
-  Group& create_group(std::uint64_t id, std::vector<Rank> members, Millis timeout);
+  Group& create_group(std::uint64_t id, std::vector<Rank> members, channel::Millis timeout);
   /// It must be idle.
   void destroy_group(Group& group);
   /// Hands back an operation that is done.
@@ -42,7 +42,7 @@ class Engine final : private FrameHandler {
   }
   /// Runs the scheduled operations, without looking at the links.
   bool advance();
-  void tick(Millis elapsed);
+  void tick(channel::Millis elapsed);
   /// After an exception in the data path, such as a failed allocation.
   void fail_all(const std::string& message);
 
@@ -55,8 +55,8 @@ class Engine final : private FrameHandler {
 
   // For groups and operations.
 
-  Mesh& mesh() { return mesh_; }
-  Crew& crew() { return crew_; }
+  channel::Mesh& mesh() { return mesh_; }
+  channel::Crew& crew() { return crew_; }
   bool has_many_collectives() const {
     return collectives_.all.size() > collectives_.spare.size() + 24;
   }
@@ -64,7 +64,7 @@ class Engine final : private FrameHandler {
   const std::shared_ptr<const Network>& network() const { return setup_.network; }
   Rank rank() const { return setup_.rank; }
   const PlannerOptions& planner_options() const { return setup_.planning; }
-  const Log& log() const { return setup_.log; }
+  const os::Log& log() const { return setup_.log; }
   /// Tiles and pieces go out in the order in which they were begun, whatever their call.
   std::uint64_t next_priority() { return next_priority_++; }
   void schedule(Operation& operation) {
@@ -83,22 +83,22 @@ class Engine final : private FrameHandler {
     std::vector<Kind*> spare;
   };
 
-  std::byte* place(const FrameHeader& header) override;
-  void deliver(const FrameHeader& header, const std::byte* payload) override;
+  std::byte* place(const transport::FrameHeader& header) override;
+  void deliver(const transport::FrameHeader& header, const std::byte* payload) override;
   void on_death(Rank rank, const std::string& cause) override;
 
   template <class Kind>
   Kind& take(Pool<Kind>& pool, Group& group, const Arguments& arguments);
   Group* find_group(std::uint64_t id);
-  void deliver_without_group(const FrameHeader& header, const std::byte* payload);
+  void deliver_without_group(const transport::FrameHeader& header, const std::byte* payload);
 
   const EngineSetup setup_;
   // Declared before the mesh, so that they outlive the links that may be writing to their scratch.
   ScratchPool scratch_;
   Pool<CollectiveOperation> collectives_;
   Pool<Transfer> transfers_;
-  Crew crew_;
-  Mesh mesh_;
+  channel::Crew crew_;
+  channel::Mesh mesh_;
 
   std::unordered_map<std::uint64_t, std::unique_ptr<Group>> groups_;
   Group* recent_group_ = nullptr;
@@ -112,4 +112,4 @@ class Engine final : private FrameHandler {
   std::uint64_t next_priority_ = 0, changes_ = 0;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

@@ -10,7 +10,7 @@
 #include "lib/engine/signature.hpp"
 #include "lib/reduce/reduce.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 
 class Exchange {
  public:
@@ -33,11 +33,11 @@ class Exchange {
   bool is_open() const { return arguments_ != nullptr; }
 
   /// Whether the frame is that member's input. Any other is an Operation's to judge.
-  bool expects(const FrameHeader& header, int member) const {
+  bool expects(const transport::FrameHeader& header, int member) const {
     return is_open() && header.operation == static_cast<std::uint32_t>(number) &&
-           kind_of(header) == FrameKind::Data && header.signature == signature.bits &&
-           header.count == signature.count && header.length == arguments_->input_bytes &&
-           !heard_[member];
+           channel::kind_of(header) == channel::FrameKind::Data &&
+           header.signature == signature.bits && header.count == signature.count &&
+           header.length == arguments_->input_bytes && !heard_[member];
   }
   bool lacks_one() const { return missing_ == 1; }
   /// The payload must last until fold(). True if it was the last.
@@ -49,8 +49,8 @@ class Exchange {
   void fold() const {
     if (arguments_->count == 0) return;
     const ReduceOp op = arguments_->reduction.op;
-    reduce(arguments_->output, inputs_, arguments_->count, arguments_->type, op,
-           op == ReduceOp::Avg ? static_cast<double>(inputs_.size()) : 1.0);
+    reduce::reduce(arguments_->output, inputs_, arguments_->count, arguments_->type, op,
+                   op == ReduceOp::Avg ? static_cast<double>(inputs_.size()) : 1.0);
   }
 
   const std::shared_ptr<const Recipe>& recipe() const { return recipe_; }
@@ -67,4 +67,4 @@ class Exchange {
   int missing_ = 0;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

@@ -5,7 +5,7 @@
 
 #include "lib/engine/engine.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 namespace {
 
 // Two large calls overlap the tail of one with the head of the next; more would only take scratch.
@@ -14,7 +14,8 @@ constexpr int kMaxRunningBulk = 2;
 
 }  // namespace
 
-Group::Group(Engine& engine, std::uint64_t id, std::vector<Rank> members, Millis call_timeout)
+Group::Group(Engine& engine, std::uint64_t id, std::vector<Rank> members,
+             channel::Millis call_timeout)
     : timeout(call_timeout),
       engine_(engine),
       id_(id),
@@ -102,7 +103,7 @@ bool Group::admit(CollectiveOperation& operation) {
   } else {
     for (const int member : operation.recipe().senders) {
       if (operation.number + 1 < progress_[member].told + kEagerWindow / 2) continue;
-      FrameHeader credit = header(FrameKind::Credit);
+      transport::FrameHeader credit = header(channel::FrameKind::Credit);
       credit.operation = static_cast<std::uint32_t>(operation.number);
       note_told(member, operation.number);
       send(member, credit);
@@ -182,17 +183,18 @@ std::uint64_t Group::child_id(std::uint64_t key) {
   return mix_hash(mix_hash(id_, key), children_[key]++);
 }
 
-void Group::send(int member, FrameHeader& header, const std::byte* payload) {
+void Group::send(int member, transport::FrameHeader& header, const std::byte* payload) {
   if (member == self_) {
     header.source = static_cast<std::uint8_t>(members_[self_]);
     return deliver(header, payload);
   }
-  Channel*& channel = progress_[member].channel;
-  if (channel == nullptr) channel = &engine_.mesh().channel(members_[member], Lane::Small);
+  channel::Channel*& channel = progress_[member].channel;
+  if (channel == nullptr)
+    channel = &engine_.mesh().channel(members_[member], transport::Lane::Small);
   engine_.mesh().send(*channel, header, payload);
 }
 
-EarlyFrame Group::keep(const FrameHeader& header, const std::byte* payload) {
+EarlyFrame Group::keep(const transport::FrameHeader& header, const std::byte* payload) {
   return {header, engine_.mesh().pool().copy(payload, header.length)};
 }
 
@@ -209,66 +211,69 @@ CollectiveOperation* Group::find_call(std::uint64_t number) const {
   return nullptr;
 }
 
-std::byte* Group::place(const FrameHeader& header) {
+std::byte* Group::place(const transport::FrameHeader& header) {
   const int member = member_of_[header.source];
   if (member < 0 || error_) return nullptr;
-  if (kind_of(header) == FrameKind::Piece) return Transfer::place(*this, member, header);
+  if (channel::kind_of(header) == channel::FrameKind::Piece)
+    return Transfer::place(*this, member, header);
   CollectiveOperation* operation = find_call(call_number(header));
-  if (kind_of(header) != FrameKind::Data || operation == nullptr ||
+  if (channel::kind_of(header) != channel::FrameKind::Data || operation == nullptr ||
       !operation->signature.agrees_with({header.signature, header.count})) {
     return nullptr;
   }
   return operation->place(header, member);
 }
 
-void Group::deliver(const FrameHeader& header, const std::byte* payload) {
+void Group::deliver(const transport::FrameHeader& header, const std::byte* payload) {
   const int member = member_of_[header.source];
   if (member < 0 || error_) return;
-  switch (kind_of(header)) {
-    case FrameKind::Data:
-    case FrameKind::Grant:
-    case FrameKind::Credit: {
+  switch (channel::kind_of(header)) {
+    case channel::FrameKind::Data:
+    case channel::FrameKind::Grant:
+    case channel::FrameKind::Credit: {
       std::uint64_t& reached = progress_[member].reached;
       const bool advanced = call_number(header) >= reached;
       if (advanced) reached = call_number(header) + 1;
-      if (kind_of(header) != FrameKind::Credit) deliver_to_call(header, member, payload);
+      if (channel::kind_of(header) != channel::FrameKind::Credit)
+        deliver_to_call(header, member, payload);
       if (waiting_ > 0 && advanced) admit();
       break;
     }
-    case FrameKind::Query:
+    case channel::FrameKind::Query:
       return answer_query(header, member);
-    case FrameKind::Answer:
+    case channel::FrameKind::Answer:
       return take_answer(header, member);
-    case FrameKind::Failure:
+    case channel::FrameKind::Failure:
       return take_failure(header, payload);
-    case FrameKind::Prepare:
-    case FrameKind::Ready:
-    case FrameKind::Commit:
+    case channel::FrameKind::Prepare:
+    case channel::FrameKind::Ready:
+    case channel::FrameKind::Commit:
       return deliver_replanning(header, member, payload);
-    case FrameKind::Message:
-    case FrameKind::Offer:
-    case FrameKind::Accept:
-    case FrameKind::Piece:
-    case FrameKind::Consumed:
+    case channel::FrameKind::Message:
+    case channel::FrameKind::Offer:
+    case channel::FrameKind::Accept:
+    case channel::FrameKind::Piece:
+    case channel::FrameKind::Consumed:
       return Transfer::deliver(*this, member, header, payload);
     default:
       return fail_on_frame(member);
   }
 }
 
-void Group::deliver_to_call(const FrameHeader& header, int member, const std::byte* payload) {
+void Group::deliver_to_call(const transport::FrameHeader& header, int member,
+                            const std::byte* payload) {
   const std::uint64_t number = call_number(header);
   if (number >= started_calls_) return deliver_early(header, member, payload);
   CollectiveOperation* operation = find_call(number);
   if (operation == nullptr || !operation->signature.agrees_with({header.signature, header.count})) {
     // A grant may outlive its call, but data cannot.
-    if (check_signature(header, member) && kind_of(header) == FrameKind::Data)
+    if (check_signature(header, member) && channel::kind_of(header) == channel::FrameKind::Data)
       fail_on_frame(member);
-  } else if (kind_of(header) == FrameKind::Data) {
+  } else if (channel::kind_of(header) == channel::FrameKind::Data) {
     operation->receive(header, member, payload);
   } else {
     operation->grant(member, header.tile);
   }
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

@@ -10,11 +10,11 @@
 #include "lib/engine/plan_cache.hpp"
 #include "lib/engine/transfer.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 
 class Group {
  public:
-  Group(Engine& engine, std::uint64_t id, std::vector<Rank> members, Millis timeout);
+  Group(Engine& engine, std::uint64_t id, std::vector<Rank> members, channel::Millis timeout);
 
   std::uint64_t id() const { return id_; }
   int rank() const { return self_; }
@@ -47,16 +47,16 @@ class Group {
 
   // Frames (group.cpp).
 
-  std::byte* place(const FrameHeader& header);
-  void deliver(const FrameHeader& header, const std::byte* payload);
-  FrameHeader header(FrameKind kind) const {
-    FrameHeader header = make_header(kind);
+  std::byte* place(const transport::FrameHeader& header);
+  void deliver(const transport::FrameHeader& header, const std::byte* payload);
+  transport::FrameHeader header(channel::FrameKind kind) const {
+    transport::FrameHeader header = channel::make_header(kind);
     header.stream = id_;
     return header;
   }
   /// In order, over the shortest path; to this rank itself, at once.
-  void send(int member, FrameHeader& header, const std::byte* payload = nullptr);
-  EarlyFrame keep(const FrameHeader& header, const std::byte* payload);
+  void send(int member, transport::FrameHeader& header, const std::byte* payload = nullptr);
+  EarlyFrame keep(const transport::FrameHeader& header, const std::byte* payload);
   Mailbox& mailbox(int member);
   /// A frame of that call is going to the member, which shows how far this rank has come.
   void note_told(int member, std::uint64_t call) {
@@ -73,11 +73,11 @@ class Group {
   bool is_dead(int member) const;
   void fail_on_frame(int member);
   void on_death(Rank rank, const std::string& cause);
-  void tick(Millis elapsed);
+  void tick(channel::Millis elapsed);
   /// Before the group is destroyed.
   void close();
 
-  Millis timeout;  ///< For later calls; 0 for none.
+  channel::Millis timeout;  ///< For later calls; 0 for none.
 
  private:
   /// An eager call may be this many calls ahead of its receivers, which bounds what they must keep.
@@ -87,7 +87,7 @@ class Group {
   /// How far a member and this rank know each other to have come, as counts of calls.
   struct Progress {
     std::uint64_t reached = 0, told = 0;
-    Channel* channel = nullptr;
+    channel::Channel* channel = nullptr;
     std::unique_ptr<Mailbox> mailbox;
   };
 
@@ -119,9 +119,9 @@ class Group {
   bool is_blocked(const Operation& operation) const;
   void mark_started(Operation& operation);
   void retire(Operation& operation);
-  void deliver_to_call(const FrameHeader& header, int member, const std::byte* payload);
+  void deliver_to_call(const transport::FrameHeader& header, int member, const std::byte* payload);
   CollectiveOperation* find_call(std::uint64_t number) const;
-  std::uint64_t call_number(const FrameHeader& header) const {
+  std::uint64_t call_number(const transport::FrameHeader& header) const {
     return calls_ +
            static_cast<std::int32_t>(header.operation - static_cast<std::uint32_t>(calls_));
   }
@@ -133,22 +133,23 @@ class Group {
                              const Arguments& arguments);
   void end_exchanger();
   void hand_over(CollectiveOperation& operation);
-  void deliver_early(const FrameHeader& header, int member, const std::byte* payload);
+  void deliver_early(const transport::FrameHeader& header, int member, const std::byte* payload);
   void finish_exchange();
 
   // group_faults.cpp
   void end(ErrorCode code, const std::string& message);
-  bool check_signature(const FrameHeader& header, int member);
-  void take_failure(const FrameHeader& header, const std::byte* payload);
-  void answer_query(const FrameHeader& header, int member);
-  void take_answer(const FrameHeader& header, int member);
-  void check_stall(Operation& operation, Millis elapsed);
+  bool check_signature(const transport::FrameHeader& header, int member);
+  void take_failure(const transport::FrameHeader& header, const std::byte* payload);
+  void answer_query(const transport::FrameHeader& header, int member);
+  void take_answer(const transport::FrameHeader& header, int member);
+  void check_stall(Operation& operation, channel::Millis elapsed);
   void time_out(const Operation& operation);
   std::string name_member(int member) const;
 
   // group_replanning.cpp
-  void propose_plans(Millis elapsed);
-  void deliver_replanning(const FrameHeader& header, int member, const std::byte* payload);
+  void propose_plans(channel::Millis elapsed);
+  void deliver_replanning(const transport::FrameHeader& header, int member,
+                          const std::byte* payload);
   void decide_plans();
   std::shared_ptr<PlanCache> make_plans(std::vector<LinkId> down) const;
 
@@ -176,7 +177,7 @@ class Group {
   /// Each with the first call that it serves. The last is the newest.
   std::vector<std::pair<std::uint64_t, std::shared_ptr<PlanCache>>> plans_;
   std::optional<Replanning> replanning_;
-  Millis until_proposal_{0};
+  channel::Millis until_proposal_{0};
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

@@ -2,7 +2,7 @@
 // complete it wait among the early ones, where an Operation would find them.
 #include "lib/engine/engine.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 
 // Null if the call cannot be an exchange now.
 const std::shared_ptr<const Recipe>* Group::exchange_recipe(const Arguments& arguments) {
@@ -41,7 +41,7 @@ Operation& Group::submit_exchange(const std::shared_ptr<const Recipe>& recipe,
 void Group::open_exchange(const std::shared_ptr<const Recipe>& recipe, const Arguments& arguments) {
   exchange_.begin(recipe, arguments, calls_);
   for (const Recipe::Target& target : recipe->exchange_targets()) {
-    FrameHeader data = header(FrameKind::Data);
+    transport::FrameHeader data = header(channel::FrameKind::Data);
     data.length = static_cast<std::uint32_t>(arguments.input_bytes);
     data.step = target.step;
     data.operation = static_cast<std::uint32_t>(calls_);
@@ -60,7 +60,8 @@ void Group::open_exchange(const std::shared_ptr<const Recipe>& recipe, const Arg
   }
 }
 
-void Group::deliver_early(const FrameHeader& header, int member, const std::byte* payload) {
+void Group::deliver_early(const transport::FrameHeader& header, int member,
+                          const std::byte* payload) {
   const bool expected = exchange_.expects(header, member);
   if (expected && exchange_.lacks_one()) {
     exchange_.take(member, payload);
@@ -111,4 +112,4 @@ void Group::hand_over(CollectiveOperation& operation) {
   enlist(operation);
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

@@ -3,7 +3,7 @@
 
 #include "lib/engine/engine.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 
 std::string Group::name_member(int member) const {
   const Rank rank = members_[member];
@@ -19,9 +19,9 @@ bool Group::is_dead(int member) const {
 void Group::fail(ErrorCode code, const std::string& message, int dead) {
   if (error_) return;
   end(code, message);
-  const std::size_t length = std::min(message.size(), kMaxPayloadBytes);
+  const std::size_t length = std::min(message.size(), transport::kMaxPayloadBytes);
   for (int member = 0; member < size(); ++member) {
-    FrameHeader failure = header(FrameKind::Failure);
+    transport::FrameHeader failure = header(channel::FrameKind::Failure);
     failure.tile = static_cast<std::uint32_t>(code);
     failure.count = dead + 1;
     failure.length = static_cast<std::uint32_t>(length);
@@ -29,7 +29,7 @@ void Group::fail(ErrorCode code, const std::string& message, int dead) {
   }
 }
 
-void Group::take_failure(const FrameHeader& header, const std::byte* payload) {
+void Group::take_failure(const transport::FrameHeader& header, const std::byte* payload) {
   if (header.count > 0 && header.count <= members_.size()) reported_dead_.set(header.count - 1);
   const auto code = static_cast<ErrorCode>(header.tile);
   end(code == ErrorCode::InvalidUsage || code == ErrorCode::Timeout ? code : ErrorCode::Remote,
@@ -70,7 +70,7 @@ void Group::on_death(Rank rank, const std::string& cause) {
 }
 
 // Compares a frame with this rank's call of that number, if it remembers one.
-bool Group::check_signature(const FrameHeader& header, int member) {
+bool Group::check_signature(const transport::FrameHeader& header, int member) {
   const std::uint64_t number = call_number(header);
   const CollectiveOperation* operation = find_call(number);
   const PastCall& past = history_[number % history_.size()];
@@ -91,21 +91,21 @@ bool Group::check_signature(const FrameHeader& header, int member) {
   return false;
 }
 
-void Group::answer_query(const FrameHeader& query, int member) {
+void Group::answer_query(const transport::FrameHeader& query, int member) {
   if (!check_signature(query, member)) return;
-  FrameHeader answer = header(FrameKind::Answer);
+  transport::FrameHeader answer = header(channel::FrameKind::Answer);
   answer.operation = query.operation;
   answer.tile = static_cast<std::uint32_t>(call_number(query) < calls_ ? Presence::Arrived
                                                                        : Presence::NotYet);
   send(member, answer);
 }
 
-void Group::take_answer(const FrameHeader& answer, int member) {
+void Group::take_answer(const transport::FrameHeader& answer, int member) {
   const auto presence = static_cast<Presence>(answer.tile);
   for (Operation* operation = first_; operation != nullptr; operation = operation->later) {
     const bool asked =
         operation->arguments.is_transfer()
-            ? operation->awaited()[member] && operation->next_query > Millis{0}
+            ? operation->awaited()[member] && operation->next_query > channel::Millis{0}
             : static_cast<CollectiveOperation*>(operation)->number == call_number(answer);
     if (!asked) continue;
     if (presence == Presence::Never) {
@@ -117,7 +117,7 @@ void Group::take_answer(const FrameHeader& answer, int member) {
   }
 }
 
-void Group::tick(Millis elapsed) {
+void Group::tick(channel::Millis elapsed) {
   if (exchanger_ != nullptr) hand_over(*exchanger_);
   if (error_) return;
   if (self_ == 0) propose_plans(elapsed);
@@ -132,16 +132,16 @@ void Group::tick(Millis elapsed) {
   }
 }
 
-void Group::check_stall(Operation& operation, Millis elapsed) {
-  Mesh& mesh = engine_.mesh();
-  const Millis patience = 2 * mesh.timers().heartbeat;
-  if (operation.stalled == Millis{0}) operation.arrived.reset();
+void Group::check_stall(Operation& operation, channel::Millis elapsed) {
+  channel::Mesh& mesh = engine_.mesh();
+  const channel::Millis patience = 2 * mesh.timers().heartbeat;
+  if (operation.stalled == channel::Millis{0}) operation.arrived.reset();
   operation.stalled += elapsed;
-  const Millis limit = operation.timeout;
-  const bool limited = limit > Millis{0};
+  const channel::Millis limit = operation.timeout;
+  const bool limited = limit > channel::Millis{0};
   if (limited && operation.stalled >= limit) return time_out(operation);
   // Shortly before a timeout every member is asked, so that the error can say who is missing.
-  const Millis last_call = limit - std::min(limit / 2, 2 * patience);
+  const channel::Millis last_call = limit - std::min(limit / 2, 2 * patience);
   const bool ask_all =
       limited && operation.stalled >= last_call && operation.stalled - elapsed < last_call;
   if (!ask_all && operation.stalled < operation.next_query + patience) return;
@@ -157,7 +157,7 @@ void Group::check_stall(Operation& operation, Millis elapsed) {
                               "own output for why",
                               name_member(member), self_, operation.describe()));
     }
-    FrameHeader query = header(FrameKind::Query);
+    transport::FrameHeader query = header(channel::FrameKind::Query);
     if (transfer) {
       // No collective has this number yet, so only a destroyed group has anything to answer.
       query.operation = static_cast<std::uint32_t>(calls_ + (1U << 30));
@@ -193,4 +193,4 @@ void Group::close() {
   }
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

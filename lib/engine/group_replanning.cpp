@@ -11,7 +11,7 @@
 
 #include "lib/engine/engine.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 
 std::shared_ptr<PlanCache> Group::make_plans(std::vector<LinkId> down) const {
   PlannerOptions options = engine_.planner_options();
@@ -20,8 +20,8 @@ std::shared_ptr<PlanCache> Group::make_plans(std::vector<LinkId> down) const {
   return std::make_shared<PlanCache>(engine_.network(), members_, self_, std::move(options));
 }
 
-void Group::propose_plans(Millis elapsed) {
-  Mesh& mesh = engine_.mesh();
+void Group::propose_plans(channel::Millis elapsed) {
+  channel::Mesh& mesh = engine_.mesh();
   const auto is_away = [&](Rank rank) {
     return rank != members_[0] && (mesh.is_lost(rank) || mesh.map().has_left(rank));
   };
@@ -35,18 +35,18 @@ void Group::propose_plans(Millis elapsed) {
     until_proposal_ = 2 * mesh.timers().tick;
     return;
   }
-  if ((until_proposal_ -= elapsed) > Millis{0}) return;
+  if ((until_proposal_ -= elapsed) > channel::Millis{0}) return;
   until_proposal_ = 2 * mesh.timers().heartbeat;
   for (int member = 1; member < size(); ++member) {
     const Rank rank = members_[member];
-    if (is_away(rank) || mesh.map().next_rank(rank) == LinkMap::kNoRank) return;
+    if (is_away(rank) || mesh.map().next_rank(rank) == channel::LinkMap::kNoRank) return;
   }
 
   replanning_ = Replanning{down, 0, calls_};
   // Past what one frame holds, the rest are gone round without being planned round.
-  replanning_->down.resize(std::min(down.size(), kMaxPayloadBytes / sizeof(LinkId)));
+  replanning_->down.resize(std::min(down.size(), transport::kMaxPayloadBytes / sizeof(LinkId)));
   for (int member = 1; member < size(); ++member) {
-    FrameHeader prepare = header(FrameKind::Prepare);
+    transport::FrameHeader prepare = header(channel::FrameKind::Prepare);
     prepare.length = static_cast<std::uint32_t>(replanning_->down.size() * sizeof(LinkId));
     send(member, prepare, reinterpret_cast<const std::byte*>(replanning_->down.data()));
   }
@@ -54,15 +54,16 @@ void Group::propose_plans(Millis elapsed) {
 
 void Group::decide_plans() {
   for (int member = size() - 1; member >= 0; --member) {
-    FrameHeader commit = header(FrameKind::Commit);
+    transport::FrameHeader commit = header(channel::FrameKind::Commit);
     commit.tile = replanning_->accepted ? 1 : 0;
     commit.count = replanning_->from_call;
     send(member, commit);
   }
 }
 
-void Group::deliver_replanning(const FrameHeader& frame, int member, const std::byte* payload) {
-  if (kind_of(frame) == FrameKind::Ready) {
+void Group::deliver_replanning(const transport::FrameHeader& frame, int member,
+                               const std::byte* payload) {
+  if (channel::kind_of(frame) == channel::FrameKind::Ready) {
     if (self_ != 0 || !replanning_) return;
     replanning_->accepted &= frame.tile != 0;
     replanning_->from_call = std::max(replanning_->from_call, frame.count);
@@ -71,13 +72,13 @@ void Group::deliver_replanning(const FrameHeader& frame, int member, const std::
   }
   if (member != 0) return fail_on_frame(member);
 
-  if (kind_of(frame) == FrameKind::Prepare) {
+  if (channel::kind_of(frame) == channel::FrameKind::Prepare) {
     std::vector<LinkId> down(frame.length / sizeof(LinkId));
     if (!down.empty()) std::memcpy(down.data(), payload, down.size() * sizeof(LinkId));
     const auto is_unknown = [&](LinkId id) { return id >= engine_.network()->links.size(); };
     if (std::any_of(down.begin(), down.end(), is_unknown)) return fail_on_frame(member);
     replanning_ = Replanning{std::move(down)};
-    FrameHeader ready = header(FrameKind::Ready);
+    transport::FrameHeader ready = header(channel::FrameKind::Ready);
     ready.tile = 1;
     ready.count = calls_;
     return send(0, ready);
@@ -94,4 +95,4 @@ void Group::deliver_replanning(const FrameHeader& frame, int member, const std::
   engine_.note_change();
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

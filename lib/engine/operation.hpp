@@ -8,7 +8,7 @@
 #include "lib/channel/channel.hpp"
 #include "lib/engine/arguments.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 
 class Engine;
 class Group;
@@ -16,7 +16,7 @@ class Group;
 using MemberSet = std::bitset<kMaxRanks>;
 
 /// The engine owns it, and reuses it once the caller has released it.
-class Operation : public Lender {
+class Operation : public channel::Lender {
  public:
   explicit Operation(Engine& engine) : engine_(engine) {}
   virtual ~Operation() = default;
@@ -38,19 +38,19 @@ class Operation : public Lender {
   std::uint64_t received = 0;  ///< The elements that a receive took.
   std::uint64_t began_ns = 0;  ///< Set only while tracing.
 
-  Millis timeout{0};  ///< 0 for none.
-  Millis stalled{0};  ///< Since it last moved.
-  Millis next_query{0};
+  channel::Millis timeout{0};  ///< 0 for none.
+  channel::Millis stalled{0};  ///< Since it last moved.
+  channel::Millis next_query{0};
   MemberSet arrived;  ///< The members known to have made this call.
 
   Operation* earlier = nullptr;  ///< Its group's operations, in the order of the calls.
   Operation* later = nullptr;
 
   bool done() const { return group == nullptr; }
-  void moved() { stalled = next_query = Millis{0}; }
+  void moved() { stalled = next_query = channel::Millis{0}; }
 
  protected:
   Engine& engine_;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

@@ -1,6 +1,6 @@
 #include "lib/engine/plan_cache.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 namespace {
 
 // About 4 MiB. A program that never repeats a size starts afresh now and then.
@@ -42,12 +42,13 @@ const std::vector<Stripe>* PlanCache::stripes(int member) const {
   return found == stripes_.end() ? nullptr : &found->second;
 }
 
-void PlanCache::add(const Arguments& arguments, const Planned& planned, Mesh& mesh) {
+void PlanCache::add(const Arguments& arguments, const Planned& planned, channel::Mesh& mesh) {
   if (arguments.is_transfer()) {
     std::vector<Stripe>& stripes = stripes_[arguments.peer] = {};
     for (const WeightedRoute& route : planned.routes) {
       stripes.push_back(
-          {&mesh.channel(members_[arguments.peer], Lane::Bulk, route.route), route.speed});
+          {&mesh.channel(members_[arguments.peer], transport::Lane::Bulk, route.route),
+           route.speed});
     }
     return;
   }
@@ -61,4 +62,4 @@ void PlanCache::add(const Arguments& arguments, const Planned& planned, Mesh& me
   recipes_[key_of(arguments)] = std::move(recipe);
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

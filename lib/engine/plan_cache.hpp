@@ -9,7 +9,7 @@
 #include "lib/engine/recipe.hpp"
 #include "lib/engine/transfer.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 
 /// Planning can take a second, so it happens outside the engine's lock: plan() may be called from
 /// any thread, and the rest only under that lock.
@@ -34,7 +34,7 @@ class PlanCache {
     return recent_ != nullptr && recent_->first == key ? &recent_->second : find_recipe(key);
   }
   const std::vector<Stripe>* stripes(int member) const;
-  void add(const Arguments& arguments, const Planned& planned, Mesh& mesh);
+  void add(const Arguments& arguments, const Planned& planned, channel::Mesh& mesh);
 
   const std::vector<LinkId>& down() const { return down_; }
 
@@ -60,4 +60,4 @@ class PlanCache {
   std::map<int, std::vector<Stripe>> stripes_;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

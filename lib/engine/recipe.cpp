@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace meshccl {
+namespace meshccl::engine {
 namespace {
 
 constexpr std::size_t kScratchAlignment = 64;
@@ -32,13 +32,13 @@ std::pair<int, int> block_owners(Collective collective, std::uint32_t block, int
 }  // namespace
 
 Recipe::Recipe(const Choice& choice, const Arguments& arguments, std::span<const Rank> members,
-               int self, Mesh& mesh)
+               int self, channel::Mesh& mesh)
     : tiling(choice.tiling),
       units(choice.plan->units),
       hash(choice.plan->hash),
       rank_order(choice.plan->rank_order) {
   const Program& program = choice.plan->programs[self];
-  const Lane lane = tiling.eager ? Lane::Small : Lane::Bulk;
+  const transport::Lane lane = tiling.eager ? transport::Lane::Small : transport::Lane::Bulk;
   actions.reserve(program.steps.size());
   for (const Step& step : program.steps) {
     const auto index = static_cast<std::uint32_t>(actions.size());
@@ -126,4 +126,4 @@ void Recipe::locate_blocks(const Call& call, int self, int size,
   }
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

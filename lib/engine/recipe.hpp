@@ -8,13 +8,13 @@
 #include "lib/channel/mesh.hpp"
 #include "lib/engine/arguments.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 
 struct Recipe {
   static constexpr std::size_t kNoBuffer = ~std::size_t{0};
 
   struct Target {
-    Channel* channel;
+    channel::Channel* channel;
     int member;
     std::uint16_t step;
   };
@@ -36,7 +36,7 @@ struct Recipe {
   };
 
   Recipe(const Choice& choice, const Arguments& arguments, std::span<const Rank> members, int self,
-         Mesh& mesh);
+         channel::Mesh& mesh);
 
   /// The same as `blocks`, for a call whose blocks differ.
   void locate_blocks(const Call& call, int self, int size, std::vector<Block>& located) const;
@@ -61,4 +61,4 @@ struct Recipe {
   void lay_out_scratch(const Program& program, std::uint64_t elements, std::size_t element_size);
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

@@ -2,7 +2,7 @@
 
 #include "algorithms/program.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 namespace {
 
 constexpr std::size_t kSpareScratches = 2;
@@ -37,4 +37,4 @@ void ScratchPool::give_back(Scratch scratch) {
   if (spares_.size() < kSpareScratches) spares_.push_back(std::move(scratch));
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

@@ -7,7 +7,7 @@
 #include "lib/os/log.hpp"
 #include "lib/transport/connector.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 
 struct Scratch {
   std::unique_ptr<std::byte[]> data;
@@ -25,7 +25,8 @@ struct Scratch {
 
 class ScratchPool {
  public:
-  ScratchPool(Connector& connector, Log log) : connector_(connector), log_(std::move(log)) {}
+  ScratchPool(transport::Connector& connector, os::Log log)
+      : connector_(connector), log_(std::move(log)) {}
 
   Scratch take(std::size_t bytes);
   void give_back(Scratch scratch);
@@ -34,11 +35,11 @@ class ScratchPool {
   void start_registering() { registering_ = true; }
 
  private:
-  Connector& connector_;
-  Log log_;
+  transport::Connector& connector_;
+  os::Log log_;
   std::vector<Scratch> spares_;
   int in_use_ = 0;
   bool registering_ = false;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

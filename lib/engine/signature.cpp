@@ -4,7 +4,7 @@
 
 #include "algorithms/names.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 namespace {
 
 constexpr std::uint64_t kVariableBit = 1 << 12;
@@ -41,4 +41,4 @@ std::string Signature::describe() const {
   return text;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

@@ -23,7 +23,7 @@
 
 #include "lib/engine/arguments.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 
 enum class Presence : std::uint32_t { Arrived, NotYet, Never };
 
@@ -52,4 +52,4 @@ constexpr std::uint64_t mix_hash(std::uint64_t hash, std::uint64_t value) {
   return x ^ (x >> 31);
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

@@ -9,7 +9,7 @@
 #include <meshccl/error.hpp>
 #include <system_error>
 
-namespace meshccl {
+namespace meshccl::engine {
 namespace {
 
 std::string json_string(const std::string& text) {
@@ -74,4 +74,4 @@ void Trace::write(const std::string& name, const std::string& fields, std::uint6
                track);
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-namespace meshccl {
+namespace meshccl::engine {
 
 /// Any thread may call.
 class Trace {
@@ -32,4 +32,4 @@ class Trace {
   std::vector<std::uint64_t> tracks_;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

@@ -8,7 +8,7 @@
 #include "lib/engine/engine.hpp"
 #include "lib/os/copy.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 namespace {
 
 // What a receiver holds of one member's unmatched messages. Past it, even small sends are offered,
@@ -27,7 +27,9 @@ std::uint64_t label_of(const Arguments& arguments) {
   return std::uint64_t{arguments.tag} << 32 | static_cast<std::uint64_t>(arguments.type);
 }
 
-bool has_tag(const FrameHeader& header, std::uint32_t tag) { return header.signature >> 32 == tag; }
+bool has_tag(const transport::FrameHeader& header, std::uint32_t tag) {
+  return header.signature >> 32 == tag;
+}
 
 }  // namespace
 
@@ -45,18 +47,18 @@ Transfer* Transfer::find(Mailbox& mailbox, Collective side, std::uint32_t offer)
   return nullptr;
 }
 
-void Transfer::deliver(Group& group, int member, const FrameHeader& header,
+void Transfer::deliver(Group& group, int member, const transport::FrameHeader& header,
                        const std::byte* payload) {
   Mailbox& mailbox = group.mailbox(member);
-  const FrameKind kind = kind_of(header);
-  if (kind == FrameKind::Consumed) {
+  const channel::FrameKind kind = channel::kind_of(header);
+  if (kind == channel::FrameKind::Consumed) {
     mailbox.lent -= std::min<std::size_t>(mailbox.lent, header.count);
-  } else if (kind == FrameKind::Accept) {
+  } else if (kind == channel::FrameKind::Accept) {
     Transfer* send = find(mailbox, Collective::Send, header.operation);
     if (send == nullptr) return group.fail_on_frame(member);
     send->accepted_ = true;
     send->engine_.schedule(*send);
-  } else if (kind == FrameKind::Piece) {
+  } else if (kind == channel::FrameKind::Piece) {
     Transfer* receive = find(mailbox, Collective::Receive, header.operation);
     if (receive == nullptr) return group.fail_on_frame(member);
     receive->receive_piece(header, payload);
@@ -74,7 +76,7 @@ void Transfer::deliver(Group& group, int member, const FrameHeader& header,
   }
 }
 
-std::byte* Transfer::place(Group& group, int member, const FrameHeader& header) {
+std::byte* Transfer::place(Group& group, int member, const transport::FrameHeader& header) {
   const Transfer* receive = find(group.mailbox(member), Collective::Receive, header.operation);
   return receive == nullptr ? nullptr : receive->home_of(header);
 }
@@ -98,7 +100,8 @@ void Transfer::start_send() {
   const std::size_t weight = arguments.input_bytes + kMessageOverhead;
   const bool whole =
       arguments.input_bytes <= kMaxMessageBytes && box.lent + weight <= mailbox_bytes(*group);
-  FrameHeader header = group->header(whole ? FrameKind::Message : FrameKind::Offer);
+  transport::FrameHeader header =
+      group->header(whole ? channel::FrameKind::Message : channel::FrameKind::Offer);
   header.signature = label_of(arguments);
   header.count = arguments.count;
   if (whole) {
@@ -114,7 +117,7 @@ void Transfer::start_send() {
   group->send(arguments.peer, header, arguments.input);
 }
 
-void Transfer::match(const FrameHeader& header, const std::byte* payload) {
+void Transfer::match(const transport::FrameHeader& header, const std::byte* payload) {
   const bool fits =
       arguments.at_most ? header.count <= arguments.count : header.count == arguments.count;
   if (header.signature != label_of(arguments) || !fits) {
@@ -129,12 +132,12 @@ void Transfer::match(const FrameHeader& header, const std::byte* payload) {
   accepted_ = true;
   const std::size_t bytes = header.count * size_of(arguments.type);
   Mailbox& box = mailbox();
-  if (kind_of(header) == FrameKind::Message) {
+  if (channel::kind_of(header) == channel::FrameKind::Message) {
     if (header.length != bytes) return group->fail_on_frame(arguments.peer);
-    copy_payload(arguments.output, payload, bytes);
+    os::copy_payload(arguments.output, payload, bytes);
     engine_.schedule(*this);
     if ((box.consumed += bytes + kMessageOverhead) < mailbox_bytes(*group) / 2) return;
-    FrameHeader consumed = group->header(FrameKind::Consumed);
+    transport::FrameHeader consumed = group->header(channel::FrameKind::Consumed);
     consumed.count = std::exchange(box.consumed, 0);
     return group->send(arguments.peer, consumed);
   }
@@ -142,15 +145,15 @@ void Transfer::match(const FrameHeader& header, const std::byte* payload) {
   divide(bytes);
   box.moving.push_back(this);
   engine_.schedule(*this);
-  FrameHeader accept = group->header(FrameKind::Accept);
+  transport::FrameHeader accept = group->header(channel::FrameKind::Accept);
   accept.operation = offer_;
   group->send(arguments.peer, accept);
 }
 
 void Transfer::divide(std::size_t bytes) {
   bytes_ = bytes;
-  piece_bytes_ =
-      std::clamp(std::bit_ceil(bytes / kPiecesPerSend), kSmallestPiece, kMaxPayloadBytes);
+  piece_bytes_ = std::clamp(std::bit_ceil(bytes / kPiecesPerSend), kSmallestPiece,
+                            transport::kMaxPayloadBytes);
   pieces_ = static_cast<std::uint32_t>((bytes + piece_bytes_ - 1) / piece_bytes_);
   loads_.assign(std::max<std::size_t>(stripes.size(), 1), 0);
 }
@@ -159,15 +162,15 @@ std::size_t Transfer::bytes_in(std::uint32_t piece) const {
   return std::min(piece_bytes_, bytes_ - piece * piece_bytes_);
 }
 
-std::byte* Transfer::home_of(const FrameHeader& piece) const {
+std::byte* Transfer::home_of(const transport::FrameHeader& piece) const {
   if (piece.tile >= pieces_ || piece.length != bytes_in(piece.tile)) return nullptr;
   return arguments.output + piece.tile * piece_bytes_;
 }
 
-void Transfer::receive_piece(const FrameHeader& header, const std::byte* payload) {
+void Transfer::receive_piece(const transport::FrameHeader& header, const std::byte* payload) {
   std::byte* home = home_of(header);
   if (home == nullptr || arrived_ == pieces_) return group->fail_on_frame(arguments.peer);
-  if (home != payload) copy_payload(home, payload, header.length);
+  if (home != payload) os::copy_payload(home, payload, header.length);
   on_returned(header.tile);
 }
 
@@ -183,11 +186,11 @@ void Transfer::advance() {
 
   const auto limit = arrived_ + kPiecesInFlightPerStripe * loads_.size();
   while (!done() && sent_ < pieces_ && sent_ < limit) {
-    FrameHeader header = group->header(FrameKind::Piece);
+    transport::FrameHeader header = group->header(channel::FrameKind::Piece);
     header.operation = offer_;
     header.tile = sent_++;
     header.length = static_cast<std::uint32_t>(bytes_in(header.tile));
-    header.flags = kAckNow;
+    header.flags = channel::kAckNow;
     const std::byte* payload = arguments.input + header.tile * piece_bytes_;
     if (arguments.peer == group->rank()) {
       on_returned(header.tile);
@@ -195,7 +198,8 @@ void Transfer::advance() {
       continue;
     }
     if (stripes.empty()) {
-      stripes.push_back({&engine_.mesh().channel(group->members()[arguments.peer], Lane::Bulk), 1});
+      stripes.push_back(
+          {&engine_.mesh().channel(group->members()[arguments.peer], transport::Lane::Bulk), 1});
     }
     // The stripe that would be through with it first.
     std::size_t best = 0;
@@ -229,4 +233,4 @@ std::string Transfer::describe() const {
                      sends ? "to" : "from", arguments.peer, arguments.tag);
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

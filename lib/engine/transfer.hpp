@@ -9,16 +9,16 @@
 
 #include "lib/engine/operation.hpp"
 
-namespace meshccl {
+namespace meshccl::engine {
 
 /// A frame that came before the call that it belongs to.
 struct EarlyFrame {
-  FrameHeader header;
-  PayloadPool::Copy payload;
+  transport::FrameHeader header;
+  channel::PayloadPool::Copy payload;
 };
 
 struct Stripe {
-  Channel* channel;
+  channel::Channel* channel;
   Speed speed;
 };
 
@@ -44,9 +44,9 @@ class Transfer final : public Operation {
   using Operation::Operation;
 
   /// Handles a Message, Offer, Accept, Piece or Consumed frame.
-  static void deliver(Group& group, int member, const FrameHeader& header,
+  static void deliver(Group& group, int member, const transport::FrameHeader& header,
                       const std::byte* payload);
-  static std::byte* place(Group& group, int member, const FrameHeader& header);
+  static std::byte* place(Group& group, int member, const transport::FrameHeader& header);
 
   void start();
   void advance() override;
@@ -61,11 +61,11 @@ class Transfer final : public Operation {
   static Transfer* find(Mailbox& mailbox, Collective side, std::uint32_t offer);
 
   void start_send();
-  void match(const FrameHeader& header, const std::byte* payload);
+  void match(const transport::FrameHeader& header, const std::byte* payload);
   void divide(std::size_t bytes);
   std::size_t bytes_in(std::uint32_t piece) const;
-  std::byte* home_of(const FrameHeader& piece) const;
-  void receive_piece(const FrameHeader& header, const std::byte* payload);
+  std::byte* home_of(const transport::FrameHeader& piece) const;
+  void receive_piece(const transport::FrameHeader& header, const std::byte* payload);
   Mailbox& mailbox() const;
 
   std::uint32_t offer_ = 0;
@@ -75,4 +75,4 @@ class Transfer final : public Operation {
   std::vector<std::uint32_t> loads_;  ///< Pieces given to each stripe.
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::engine

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
-namespace meshccl {
+namespace meshccl::os {
 
 IpAddress IpAddress::parse(const std::string& text) {
   IpAddress result;
@@ -107,4 +107,4 @@ std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port,
   return result;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::os

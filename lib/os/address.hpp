@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-namespace meshccl {
+namespace meshccl::os {
 
 struct IpAddress {
   std::uint8_t version = 0;  ///< 4, 6, or 0 for no address.
@@ -54,4 +54,4 @@ struct SocketAddress {
 std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port,
                                    std::string& failure);
 
-}  // namespace meshccl
+}  // namespace meshccl::os

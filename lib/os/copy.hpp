@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
-namespace meshccl {
+namespace meshccl::os {
 
 /// memcpy for payloads. On AMD's Zen 3, glibc's `rep movsb` is 13 times slower when the target lies
 /// 1 to 31 bytes further into its page than the source: just how a large block from malloc lies to
@@ -24,4 +24,4 @@ inline void copy_payload(void* to, const void* from, std::size_t bytes) {
   if (bytes != 0) std::memmove(target, source, bytes);
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::os

@@ -8,7 +8,7 @@
 
 #include "lib/os/platform.hpp"
 
-namespace meshccl {
+namespace meshccl::os {
 namespace {
 
 // Enough for a whole train to wait in the kernel; the system's limit may cut it down.
@@ -85,4 +85,4 @@ std::optional<Datagram> receive_datagram(int fd) {
   return datagram;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::os

@@ -6,7 +6,7 @@
 
 #include "lib/os/socket.hpp"
 
-namespace meshccl {
+namespace meshccl::os {
 
 /// The clock that the kernel stamps packets with.
 std::int64_t wall_clock_ns();
@@ -23,4 +23,4 @@ Descriptor open_link_socket(const SocketAddress& address, const std::string& dev
 int send_datagram(int fd, const SocketAddress& to, std::string_view bytes);
 std::optional<Datagram> receive_datagram(int fd);
 
-}  // namespace meshccl
+}  // namespace meshccl::os

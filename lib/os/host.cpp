@@ -13,7 +13,7 @@
 #include "lib/os/platform.hpp"
 #include "lib/os/socket.hpp"
 
-namespace meshccl {
+namespace meshccl::os {
 namespace {
 
 Subnet subnet_of(const ifaddrs& entry) {
@@ -107,4 +107,4 @@ void reserve_open_files(std::size_t count) {
   ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::os

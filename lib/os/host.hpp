@@ -7,7 +7,7 @@
 
 #include "lib/os/address.hpp"
 
-namespace meshccl {
+namespace meshccl::os {
 
 struct Interface {
   std::string name;
@@ -48,4 +48,4 @@ std::uint64_t lockable_bytes();
 /// limit is too low.
 void reserve_open_files(std::size_t count);
 
-}  // namespace meshccl
+}  // namespace meshccl::os

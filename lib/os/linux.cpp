@@ -24,7 +24,7 @@
 
 #include "lib/os/socket.hpp"
 
-namespace meshccl {
+namespace meshccl::os {
 namespace {
 
 constexpr unsigned kLowerUp = 1U << 16;          // IFF_LOWER_UP, which <net/if.h> lacks.
@@ -256,6 +256,6 @@ bool may_lock_any_memory() {
 const char* verbs_library_name() { return "libibverbs.so.1"; }
 const char* fabric_library_name() { return "libfabric.so.1"; }
 
-}  // namespace meshccl
+}  // namespace meshccl::os
 
 #endif

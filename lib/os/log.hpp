@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <meshccl/join.hpp>
 
-namespace meshccl {
+namespace meshccl::os {
 
 /// One line per event, to the caller's sink or to stderr. A sink gets every level but Debug
 /// whatever the setting, since it has a filter of its own. Any thread may call.
@@ -23,4 +23,4 @@ struct Log {
   }
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::os

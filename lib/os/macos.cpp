@@ -8,7 +8,7 @@
 
 #include <cerrno>
 
-namespace meshccl {
+namespace meshccl::os {
 
 bool bind_to_device(int fd, int family, const std::string& device) {
   const unsigned index = ::if_nametoindex(device.c_str());
@@ -24,6 +24,6 @@ bool bind_to_device(int fd, int family, const std::string& device) {
 const char* verbs_library_name() { return "librdma.dylib"; }
 const char* fabric_library_name() { return "libfabric.1.dylib"; }
 
-}  // namespace meshccl
+}  // namespace meshccl::os
 
 #endif

@@ -11,7 +11,7 @@
 #define MESHCCL_LINUX 1
 #endif
 
-namespace meshccl {
+namespace meshccl::os {
 
 /// Makes the socket send and receive through that device alone. False, with errno, if it cannot.
 bool bind_to_device(int fd, int family, const std::string& device);
@@ -41,4 +41,4 @@ bool may_lock_any_memory();
 const char* verbs_library_name();
 const char* fabric_library_name();
 
-}  // namespace meshccl
+}  // namespace meshccl::os

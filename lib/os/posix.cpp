@@ -15,7 +15,7 @@
 
 #include "lib/os/socket.hpp"
 
-namespace meshccl {
+namespace meshccl::os {
 
 bool devices_share_ports() { return false; }
 
@@ -75,6 +75,6 @@ const char* verbs_library_name() { return "libibverbs.so.1"; }
 const char* fabric_library_name() { return "libfabric.so.1"; }
 #endif
 
-}  // namespace meshccl
+}  // namespace meshccl::os
 
 #endif

@@ -16,7 +16,7 @@
 
 #include "lib/os/platform.hpp"
 
-namespace meshccl {
+namespace meshccl::os {
 namespace {
 
 [[noreturn]] void throw_sharing_error(const char* action) {
@@ -133,4 +133,4 @@ SharedMapping::SharedMapping(int descriptor, std::size_t bytes, [[maybe_unused]]
 
 SharedMapping::~SharedMapping() { ::munmap(data_, bytes_); }
 
-}  // namespace meshccl
+}  // namespace meshccl::os

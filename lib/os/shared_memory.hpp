@@ -6,7 +6,7 @@
 
 #include "lib/os/descriptor.hpp"
 
-namespace meshccl {
+namespace meshccl::os {
 
 /// Zero-filled memory of a fixed size. Throws on failure, as does everything here.
 Descriptor make_shared_memory(std::size_t bytes);
@@ -31,4 +31,4 @@ class SharedMapping {
   std::size_t bytes_;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::os

@@ -13,7 +13,7 @@
 
 #include "lib/os/platform.hpp"
 
-namespace meshccl {
+namespace meshccl::os {
 namespace {
 
 constexpr int kListenBacklog = 1024;
@@ -165,4 +165,4 @@ std::array<Descriptor, 2> socket_pair() {
   return {adopt_socket(ends[0]), adopt_socket(ends[1])};
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::os

@@ -10,7 +10,7 @@
 #include "lib/os/address.hpp"
 #include "lib/os/descriptor.hpp"
 
-namespace meshccl {
+namespace meshccl::os {
 
 using Deadline = std::chrono::steady_clock::time_point;
 
@@ -77,4 +77,4 @@ Descriptor connect_local(const std::string& tag);
 /// Throws on failure.
 std::array<Descriptor, 2> socket_pair();
 
-}  // namespace meshccl
+}  // namespace meshccl::os

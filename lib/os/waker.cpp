@@ -6,7 +6,7 @@
 #include <meshccl/error.hpp>
 #include <system_error>
 
-namespace meshccl {
+namespace meshccl::os {
 
 Waker::Waker() {
   int ends[2];
@@ -33,4 +33,4 @@ void Waker::clear() const {
   }
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::os

@@ -2,7 +2,7 @@
 
 #include "lib/os/descriptor.hpp"
 
-namespace meshccl {
+namespace meshccl::os {
 
 /// Wakes a thread that sleeps in poll(2) on descriptor(). Any thread may call.
 class Waker {
@@ -16,4 +16,4 @@ class Waker {
   Descriptor read_, write_;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::os

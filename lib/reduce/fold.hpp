@@ -3,7 +3,7 @@
 
 #include <meshccl/types.hpp>
 
-namespace meshccl {
+namespace meshccl::reduce {
 
 struct Fold {
   /// What is done with `operand` between the last input and the rounding.
@@ -27,4 +27,4 @@ bool has_vector_unit();
 /// Finish::Nothing.
 std::size_t fold_vectors(const Fold& fold);
 
-}  // namespace meshccl
+}  // namespace meshccl::reduce

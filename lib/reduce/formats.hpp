@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <limits>
 
-namespace meshccl::format {
+namespace meshccl::reduce::format {
 
 template <class T>
 struct Plain {
@@ -92,4 +92,4 @@ using Float16 = Minifloat<std::uint16_t, 10, 0x7c00, 0x7e00>;
 using Float8e4m3 = Minifloat<std::uint8_t, 3, 0x7e, 0x7f>;
 using Float8e5m2 = Minifloat<std::uint8_t, 2, 0x7c, 0x7f>;
 
-}  // namespace meshccl::format
+}  // namespace meshccl::reduce::format

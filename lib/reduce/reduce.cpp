@@ -7,7 +7,7 @@
 #include <xmmintrin.h>
 #endif
 
-namespace meshccl {
+namespace meshccl::reduce {
 namespace {
 
 /// A host program may flush subnormals to zero (torch.set_flush_denormal, -ffast-math), and on some
@@ -70,7 +70,7 @@ bool can_reduce(DataType type, ReduceOp op) {
 void reduce(void* out, std::span<const void* const> inputs, std::size_t count, DataType type,
             ReduceOp op, double divisor) {
   if (inputs.size() == 1 && divisor == 1) {
-    if (out != inputs[0]) copy_payload(out, inputs[0], count * size_of(type));
+    if (out != inputs[0]) os::copy_payload(out, inputs[0], count * size_of(type));
     return;
   }
   const DefaultFloatMode mode;
@@ -84,4 +84,4 @@ void scale(void* out, const void* in, std::size_t count, DataType type, double f
   fold_fastest({out, &in, 1, count, type, ReduceOp::Sum, Fold::Finish::Multiply, factor});
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::reduce

@@ -4,7 +4,7 @@
 #include <meshccl/types.hpp>
 #include <span>
 
-namespace meshccl {
+namespace meshccl::reduce {
 
 /// Whether `op` is defined for `type`.
 bool can_reduce(DataType type, ReduceOp op);
@@ -27,4 +27,4 @@ void scale(void* out, const void* in, std::size_t count, DataType type, double f
 /// The value of one element.
 double to_double(const void* element, DataType type);
 
-}  // namespace meshccl
+}  // namespace meshccl::reduce

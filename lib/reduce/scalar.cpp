@@ -5,7 +5,7 @@
 #include "lib/reduce/formats.hpp"
 #include "lib/reduce/reduce.hpp"
 
-namespace meshccl {
+namespace meshccl::reduce {
 namespace {
 
 template <class Visitor>
@@ -144,4 +144,4 @@ double to_double(const void* element, DataType type) {
   });
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::reduce

@@ -19,7 +19,7 @@
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
-namespace meshccl::simd {
+namespace meshccl::reduce::simd {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
@@ -299,10 +299,10 @@ std::size_t fold_type(const Fold& fold) {
 }
 
 }  // namespace
-}  // namespace meshccl::simd
+}  // namespace meshccl::reduce::simd
 HWY_AFTER_NAMESPACE();
 
-namespace meshccl {
+namespace meshccl::reduce {
 
 bool has_vector_unit() {
 #if defined(__x86_64__)
@@ -322,7 +322,7 @@ bool has_vector_unit() {
 
 std::size_t fold_vectors(const Fold& fold) { return simd::fold_type(fold); }
 
-}  // namespace meshccl
+}  // namespace meshccl::reduce
 
 #else
 

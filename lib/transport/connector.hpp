@@ -9,7 +9,7 @@
 #include "lib/transport/link.hpp"
 #include "topology/network.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 
 struct Connection {
   LinkId id = 0;
@@ -37,4 +37,4 @@ class Connector {
   virtual std::shared_ptr<void> register_memory(void* data, std::size_t bytes) = 0;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

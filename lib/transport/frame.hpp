@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace meshccl {
+namespace meshccl::transport {
 
 static_assert(std::endian::native == std::endian::little, "the wire format is little-endian");
 
@@ -38,4 +38,4 @@ struct FrameHeader {
 };
 static_assert(sizeof(FrameHeader) == 64);
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <utility>
 
-namespace meshccl {
+namespace meshccl::transport {
 
 /// A stack of free buffers, chained through their first bytes.
 struct FrameBuffer::Pool {
@@ -52,4 +52,4 @@ void FrameBuffer::release() {
   if (data_ != nullptr) pool_->push(std::exchange(data_, nullptr));
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

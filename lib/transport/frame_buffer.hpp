@@ -5,7 +5,7 @@
 
 #include "lib/transport/frame.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 
 /// A rank may have hundreds of links, but few are in the middle of a frame at any moment. So all
 /// links borrow from one pool, latest first, which also keeps the buffer in use in the cache.
@@ -32,4 +32,4 @@ class FrameBuffer {
   std::byte* data_ = nullptr;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

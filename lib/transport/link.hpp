@@ -7,7 +7,7 @@
 
 #include "lib/transport/frame.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 
 /// A backlog on one lane never holds up the other. Either takes frames of any legal size.
 enum class Lane : std::uint8_t { Small, Bulk };
@@ -87,4 +87,4 @@ class Link {
   std::string failure_;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

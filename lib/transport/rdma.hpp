@@ -8,7 +8,7 @@
 
 #include "lib/transport/link.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 
 /// One port of an RDMA device.
 struct RdmaPort {
@@ -62,4 +62,4 @@ std::shared_ptr<RdmaTransport> load_verbs(bool force_send_only = false);
 /// `provider` is "tcp", "verbs", or empty for verbs where the port has it and tcp elsewhere.
 std::shared_ptr<RdmaTransport> load_fabric(const std::string& provider);
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

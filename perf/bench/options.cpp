@@ -133,7 +133,7 @@ std::vector<std::pair<DataType, ReduceOp>> types_and_ops(const Sweep& sweep, Kin
   for (const DataType type : sweep.types) {
     if (!kind.reduces()) pairs.emplace_back(type, ReduceOp::Sum);
     for (const ReduceOp op : sweep.ops) {
-      if (kind.reduces() && can_reduce(type, op)) pairs.emplace_back(type, op);
+      if (kind.reduces() && reduce::can_reduce(type, op)) pairs.emplace_back(type, op);
     }
   }
   return pairs;

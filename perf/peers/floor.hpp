@@ -19,7 +19,7 @@ namespace meshccl::bare {
   throw std::system_error(errno, std::generic_category(), what);
 }
 
-inline Descriptor connect_untuned(int rank, const char* host, int port) {
+inline os::Descriptor connect_untuned(int rank, const char* host, int port) {
   sockaddr_in address{};
   address.sin_family = AF_INET;
   address.sin_port = htons(port);
@@ -28,11 +28,11 @@ inline Descriptor connect_untuned(int rank, const char* host, int port) {
   }
   const auto* name = reinterpret_cast<sockaddr*>(&address);
   for (int attempt = 0; attempt < 1000; ++attempt) {
-    Descriptor socket(::socket(AF_INET, SOCK_STREAM, 0));
+    os::Descriptor socket(::socket(AF_INET, SOCK_STREAM, 0));
     if (rank == 0) {
       if (::bind(socket.get(), name, sizeof address) != 0) fail("bind");
       if (::listen(socket.get(), 1) != 0) fail("listen");
-      return Descriptor(::accept(socket.get(), nullptr, nullptr));
+      return os::Descriptor(::accept(socket.get(), nullptr, nullptr));
     }
     if (::connect(socket.get(), name, sizeof address) == 0) return socket;
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
@@ -41,8 +41,8 @@ inline Descriptor connect_untuned(int rank, const char* host, int port) {
 }
 
 /// Rank 0 listens on `host`, its IPv4 address.
-inline Descriptor connect_pair(int rank, const char* host, int port) {
-  Descriptor peer = connect_untuned(rank, host, port);
+inline os::Descriptor connect_pair(int rank, const char* host, int port) {
+  os::Descriptor peer = connect_untuned(rank, host, port);
   const int on = 1;
   if (::setsockopt(peer.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0) fail("TCP_NODELAY");
   return peer;

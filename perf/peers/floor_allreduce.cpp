@@ -9,7 +9,8 @@ int main(int argc, char** argv) try {
         "usage: meshccl lab pair -- floor_allreduce ADDRESS WARM_UPS ITERATIONS BYTES...");
   }
   const int rank = std::atoi(rank_text);
-  const meshccl::Descriptor peer = meshccl::bare::connect_pair(rank, argv[1], std::atoi(port_text));
+  const meshccl::os::Descriptor peer =
+      meshccl::bare::connect_pair(rank, argv[1], std::atoi(port_text));
   const auto all_reduce = [&](const float* in, float* out, std::size_t count) {
     meshccl::bare::add_with_peer(peer.get(), in, out, count);
   };

@@ -1,1 +1,1 @@
-meshccl_suite(advice GROUP quick LINKS meshccl_tools)
+meshccl_suite(advice GROUP quick LINKS meshccl_compare meshccl_design)

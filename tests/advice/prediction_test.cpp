@@ -1,11 +1,10 @@
 #include <fmt/core.h>
 
 #include "tests/support/catch.hpp"
-#include "tools/advice/results.hpp"
+#include "tools/compare/results.hpp"
 #include "topology/shapes.hpp"
 
 using namespace meshccl;
-using namespace meshccl::advice;
 
 namespace {
 
@@ -30,26 +29,27 @@ size = 1024
 overlap = true
 )";
 
-Workload one_call(const std::string& ranks, const std::string& collective) {
-  return parse_workload(fmt::format("group = [{{name = 'g', ranks = {}}}]\n"
-                                    "call = [{{group = 'g', collective = '{}', size = '1G'}}]",
-                                    ranks, collective),
-                        "job");
+predict::Workload one_call(const std::string& ranks, const std::string& collective) {
+  return predict::parse_workload(
+      fmt::format("group = [{{name = 'g', ranks = {}}}]\n"
+                  "call = [{{group = 'g', collective = '{}', size = '1G'}}]",
+                  ranks, collective),
+      "job");
 }
 
-CableLoss loss_on(const Topology& topology) {
+compare::CableLoss loss_on(const Topology& topology) {
   report::Progress progress;
-  return worst_cable_loss(topology, {}, Collective::AllReduce, 8, 1 << 30, progress);
+  return compare::worst_cable_loss(topology, {}, Collective::AllReduce, 8, 1 << 30, progress);
 }
 
 }  // namespace
 
 TEST_CASE("a workload's groups are the axes of a grid") {
-  const Workload job = parse_workload(kGridJob, "job");
-  CHECK(job.partition(0, 6) == Partition{{0, 1}, {2, 3}, {4, 5}});
-  CHECK(job.partition(1, 6) == Partition{{0, 2, 4}, {1, 3, 5}});
-  CHECK(job.partition(2, 6) == Partition{{5, 0}});
-  CHECK(job.partition(job.calls[1].group, 6) == Partition{{0, 1, 2, 3, 4, 5}});
+  const predict::Workload job = predict::parse_workload(kGridJob, "job");
+  CHECK(job.partition(0, 6) == predict::Partition{{0, 1}, {2, 3}, {4, 5}});
+  CHECK(job.partition(1, 6) == predict::Partition{{0, 2, 4}, {1, 3, 5}});
+  CHECK(job.partition(2, 6) == predict::Partition{{5, 0}});
+  CHECK(job.partition(job.calls[1].group, 6) == predict::Partition{{0, 1, 2, 3, 4, 5}});
   CHECK(job.describe(job.calls[0]) == "3 x allgather of 48 KiB in model");
   CHECK_THROWS_WITH(job.partition(0, 7),
                     has_text("7 ranks do not divide into groups \"model\" of 2"));
@@ -57,13 +57,13 @@ TEST_CASE("a workload's groups are the axes of a grid") {
 }
 
 TEST_CASE("only overlapped calls hide behind compute") {
-  Workload job = parse_workload(kGridJob, "job");
-  CHECK(add_up_step(job, 6, {1e-3, 1e-3}).total == Approx(5e-3));
-  CHECK(add_up_step(job, 6, {1e-3, 7e-3}).total == Approx(10e-3));
-  CHECK(speedup(job, 6, 4e-3) == Approx(3));
+  predict::Workload job = predict::parse_workload(kGridJob, "job");
+  CHECK(predict::add_up_step(job, 6, {1e-3, 1e-3}).total == Approx(5e-3));
+  CHECK(predict::add_up_step(job, 6, {1e-3, 7e-3}).total == Approx(10e-3));
+  CHECK(predict::speedup(job, 6, 4e-3) == Approx(3));
   job.weak = true;
-  CHECK(add_up_step(job, 6, {1e-3, 7e-3}).total == Approx(15e-3));
-  CHECK(speedup(job, 6, 24e-3) == Approx(3));
+  CHECK(predict::add_up_step(job, 6, {1e-3, 7e-3}).total == Approx(15e-3));
+  CHECK(predict::speedup(job, 6, 24e-3) == Approx(3));
 }
 
 TEST_CASE("a bad workload is refused with its line") {
@@ -81,12 +81,12 @@ TEST_CASE("a bad workload is refused with its line") {
       {"", "at least one [[call]]"},
   };
   for (const auto& one : cases)
-    CHECK_THROWS_WITH(parse_workload(one.first, "job"), has_text(one.second));
-  CHECK_THROWS_WITH(load_workload("tp"), has_text("tp-decode"));
+    CHECK_THROWS_WITH(predict::parse_workload(one.first, "job"), has_text(one.second));
+  CHECK_THROWS_WITH(predict::load_workload("tp"), has_text("tp-decode"));
 }
 
 TEST_CASE("groups that share a cable wait for each other") {
-  Predictor line(make_shape("line:4"), {});
+  predict::Predictor line(make_shape("line:4"), {});
   const double alone = line.step(one_call("[[0, 1]]", "allreduce"), 4).total;
   CHECK(alone == Approx(8.0 * (1 << 30) / 100e9).epsilon(0.02));
   CHECK(line.step(one_call("[[0, 1], [2, 3]]", "allreduce"), 4).total == Approx(alone));
@@ -99,7 +99,7 @@ TEST_CASE("the bottleneck and the worst cable are the ones that a person would n
   Topology ring = make_shape("ring:4@10G");
   ring.cables[2].speed *= 10;
   ring.cables[0].speed /= 10;
-  const CableLoss loss = loss_on(ring);
+  const compare::CableLoss loss = loss_on(ring);
   CHECK(loss.cable != "n0 - n1");
   CHECK(loss.large.gbps() == Approx(1).epsilon(0.03));
   CHECK(loss_on(make_shape("spark2")).disconnects);
@@ -112,10 +112,10 @@ TEST_CASE("the bottleneck and the worst cable are the ones that a person would n
 
   Topology line = make_shape("line:3");
   line.cables[1].speed /= 4;
-  Predictor predictor(line, {});
+  predict::Predictor predictor(line, {});
   std::vector<double> busy;
   const double seconds = predictor.call(Collective::AllReduce, 1 << 30, &busy).seconds;
-  const Loads loads = predictor.loads(busy, seconds);
+  const predict::Loads loads = predictor.loads(busy, seconds);
   CHECK_THAT(loads.bottleneck, has_text("cable 1"));
   CHECK(loads.cables[0] == Approx(0.25).epsilon(0.03));
   CHECK(loads.cables[1] == Approx(1).epsilon(0.03));
@@ -126,28 +126,28 @@ TEST_CASE("a sweep on one wiring fits costs that predict another") {
   real.hop_ns = 6000;
   real.call_ns = 4000;
   real.frame_ns = 900;
-  Comparison comparison;
+  compare::Comparison comparison;
   comparison.wirings.push_back({make_shape("ring:4"), {{"sweep"}}});
-  Predictor cluster(make_shape("ring:4"), {.costs = real});
+  predict::Predictor cluster(make_shape("ring:4"), {.costs = real});
   for (std::uint64_t bytes = 8; bytes <= 1 << 20; bytes *= 2) {
     comparison.wirings[0].measurements[0].samples.push_back(
         cluster.call(Collective::AllReduce, bytes));
   }
   report::Progress progress;
-  const Fit fit = fit_costs(comparison, progress);
+  const compare::Fit fit = compare::fit_costs(comparison, progress);
   CHECK(fit.error_before > 0.5);
   CHECK(fit.error_after < 0.03);
   CHECK(fit.costs.switch_ns == comparison.costs.switch_ns);
   CHECK(std::count(fit.unsettled.begin(), fit.unsettled.end(), "switch") == 1);
   const auto on_six = [](const CostModel& costs) {
-    return Predictor(make_shape("ring:6"), {.costs = costs})
+    return predict::Predictor(make_shape("ring:6"), {.costs = costs})
         .call(Collective::AllReduce, 4096)
         .seconds;
   };
   CHECK(on_six(fit.costs) == Approx(on_six(real)).epsilon(0.15));
 
-  comparison.wirings[0].measurements[0].origin = Origin::LabLatency;
-  CHECK_THROWS_WITH(fit_costs(comparison, progress), has_text("from a real cluster"));
+  comparison.wirings[0].measurements[0].origin = compare::Origin::LabLatency;
+  CHECK_THROWS_WITH(compare::fit_costs(comparison, progress), has_text("from a real cluster"));
 }
 
 TEST_CASE("the tables of nccl-tests are read, old and new") {
@@ -159,17 +159,19 @@ TEST_CASE("the tables of nccl-tests are read, old and new") {
                           "4096 512 float 59.0 0.07 0.03 0e+00 58.1 0.07 0.04 0e+00",
                           "4096 512 float none 0 N/A N/A N/A N/A 59 0.07 0.04 0 ring 50.0"}) {
     CAPTURE(row);
-    const Measurement read =
-        parse_results(head + row, "dir/nccl.txt", Collective::AllReduce).measurements.at(0);
+    const compare::Measurement read =
+        compare::parse_results(head + row, "dir/nccl.txt", Collective::AllReduce)
+            .measurements.at(0);
     CHECK(read.label() == "measured (nccl.txt)");
     CHECK(read.collective == Collective::AllGather);
     CHECK(read.ranks == 2);
     CHECK(read.samples.at(0).bytes == 4096);
     CHECK(read.samples.at(0).seconds == Approx(59e-6));
   }
-  CHECK_THROWS_WITH(
-      parse_results(head + "8 2 float sum -1 5,9 0 0 0 5,8 0 0 0", "f", Collective::AllReduce),
-      has_text("line 5: \"5,9\" is not a time"));
-  CHECK_THROWS_WITH(parse_results(head, "f", Collective::AllReduce), has_text("no times"));
-  CHECK_THROWS_WITH(parse_results("{}", "f", Collective::AllReduce), has_text("meshccl bench"));
+  CHECK_THROWS_WITH(compare::parse_results(head + "8 2 float sum -1 5,9 0 0 0 5,8 0 0 0", "f",
+                                           Collective::AllReduce),
+                    has_text("line 5: \"5,9\" is not a time"));
+  CHECK_THROWS_WITH(compare::parse_results(head, "f", Collective::AllReduce), has_text("no times"));
+  CHECK_THROWS_WITH(compare::parse_results("{}", "f", Collective::AllReduce),
+                    has_text("meshccl bench"));
 }

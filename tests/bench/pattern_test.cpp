@@ -16,11 +16,12 @@ Bytes fold_backwards(DataType type, ReduceOp op, std::size_t count, int ranks) {
   for (int rank = ranks - 1; rank >= 0; --rank) {
     Pattern::contribution(type, count, 7, op, rank, ranks).fill(next.data());
     if (op == ReduceOp::PreMulSum) {
-      scale(next.data(), next.data(), count, type, reduction_for(op, rank).scalar);
+      reduce::scale(next.data(), next.data(), count, type, reduction_for(op, rank).scalar);
     }
     std::vector<const void*> inputs{next.data()};
     if (rank != ranks - 1) inputs.push_back(total.data());
-    reduce(total.data(), inputs, count, type, op, op == ReduceOp::Avg && rank == 0 ? ranks : 1);
+    reduce::reduce(total.data(), inputs, count, type, op,
+                   op == ReduceOp::Avg && rank == 0 ? ranks : 1);
   }
   return total;
 }
@@ -31,7 +32,7 @@ TEST_CASE("a pattern's reduction is exact for every type and operator") {
     for (int o = 0; o <= static_cast<int>(ReduceOp::PreMulSum); ++o) {
       const auto type = static_cast<DataType>(t);
       const auto op = static_cast<ReduceOp>(o);
-      if (!can_reduce(type, op)) continue;
+      if (!reduce::can_reduce(type, op)) continue;
       for (const int ranks : {1, 3, 60, 256}) {
         INFO(name_of(type) << " " << name_of(op) << " on " << ranks);
         const Bytes result = fold_backwards(type, op, kCount, ranks);

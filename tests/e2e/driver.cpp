@@ -75,7 +75,7 @@ bench::Case random_case(SeededRandom& random, bench::Kind kind, std::size_t coun
   do {
     what.type = static_cast<DataType>(random.below(static_cast<int>(DataType::Uint16) + 1));
     what.op = static_cast<ReduceOp>(random.below(static_cast<int>(ReduceOp::PreMulSum) + 1));
-  } while (!can_reduce(what.type, what.op));
+  } while (!reduce::can_reduce(what.type, what.op));
   what.root = random.below(ranks);
   what.in_place = random.below(2) == 0;
   what.seed = random.next();

@@ -103,10 +103,10 @@ TEST_CASE("a premultiplied sum takes each rank's own scalar") {
 
 TEST_CASE("a barrier ends on no rank before all have entered it") {
   SimCluster cluster("line:4");
-  std::vector<Operation*> early;
+  std::vector<engine::Operation*> early;
   for (const Rank rank : {0, 1, 3}) early.push_back(&cluster.start(rank, Call::barrier()));
-  cluster.run_for(Millis{5000});
-  for (const Operation* operation : early) CHECK_FALSE(operation->done());
+  cluster.run_for(channel::Millis{5000});
+  for (const engine::Operation* operation : early) CHECK_FALSE(operation->done());
   cluster.start(2, Call::barrier());
   CHECK(cluster.finish() == std::vector<std::string>(4));
 }
@@ -119,10 +119,10 @@ TEST_CASE("many calls in flight, with one rank far ahead") {
     workloads.emplace_back(
         WorkloadSpec{collective, i % 23 == 22 ? 90'001 : i, 0, false, false, false, i}, 4);
   }
-  std::vector<Operation*> ahead;
+  std::vector<engine::Operation*> ahead;
   ahead.reserve(workloads.size());
   for (Workload& workload : workloads) ahead.push_back(&cluster.start(0, workload.call(0)));
-  cluster.run_for(Millis{1000});
+  cluster.run_for(channel::Millis{1000});
   CHECK(ahead[3]->done());
   CHECK_FALSE(ahead[40]->done());
   for (const Rank rank : {3, 1, 2}) {
@@ -153,7 +153,7 @@ TEST_CASE("groups run at once, relayed by ranks that make no call") {
       cluster.start(rank, cluster.engine(rank).create_group(7 + id, groups[id], {}),
                     workload.call(member));
       // The first member's frames arrive before the second has made the group.
-      cluster.run_for(Millis{500});
+      cluster.run_for(channel::Millis{500});
     }
   }
   REQUIRE(cluster.finish() == std::vector<std::string>(4));

@@ -17,7 +17,7 @@ TEST_CASE("a bad call is refused with its cause") {
     return std::span(data).subspan(first, count);
   };
   const auto refuses = [](const Call& call, const std::string& cause) {
-    CHECK_THROWS_WITH(check_call(call, 1, 3), has_text(cause));
+    CHECK_THROWS_WITH(engine::check_call(call, 1, 3), has_text(cause));
   };
   std::vector<int> integers(12);
   const std::vector<std::size_t> counts = {2, 2, 2}, clashing = {0, 4, 5}, past = {0, 2, 11};
@@ -37,8 +37,8 @@ TEST_CASE("a bad call is refused with its cause") {
   refuses(Call::all_gather_v(part(0, 2), part(2, 10), {counts, clashing}), "ranks 1 and 2 overlap");
   refuses(Call::all_gather_v(part(0, 2), part(2, 10), {counts, past}), "runs past");
   refuses(Call::all_gather_v(part(0, 2), part(2, 10), {std::span(counts).first(2)}), "2 counts");
-  CHECK(check_call(Call::all_gather(part(4, 4), data), 1, 3).in_place);
-  CHECK(check_call(Call::gather(data, {}, 0), 1, 3).count == 12);
+  CHECK(engine::check_call(Call::all_gather(part(4, 4), data), 1, 3).in_place);
+  CHECK(engine::check_call(Call::gather(data, {}, 0), 1, 3).count == 12);
 }
 
 TEST_CASE("ranks that disagree all get an error that says how") {
@@ -63,8 +63,8 @@ TEST_CASE("ranks that disagree all get an error that says how") {
     Workload most(disagreement.most, 4), odd(disagreement.odd, 4);
     for (Rank rank = 0; rank < 4; ++rank) cluster.start(rank, (rank == 2 ? odd : most).call(rank));
     cluster.finish();
-    cluster.run_for(Millis{100});
-    CHECK(cluster.now() < Millis{2000});
+    cluster.run_for(channel::Millis{100});
+    CHECK(cluster.now() < channel::Millis{2000});
     for (Rank rank = 0; rank < 4; ++rank) {
       CHECK_THAT(error_on(cluster, rank), has_text(disagreement.cause));
       CHECK_THROWS_AS(cluster.start(rank, Call::barrier()), Error);
@@ -82,7 +82,7 @@ TEST_CASE("every survivor names a dead rank within five seconds, and they can go
   std::vector<Rank> survivors = {0, 1, 2, 3};
   std::erase(survivors, victim);
   for (const Rank rank : survivors) cluster.start(rank, workload.call(rank));
-  const Arguments arguments = check_call(workload.call(victim), victim, 4);
+  const engine::Arguments arguments = engine::check_call(workload.call(victim), victim, 4);
   const auto plans = cluster.world(victim).plans(arguments);
   plans->add(arguments, {{plans->plan(arguments).choice.plan, Tiling{20, 4}}},
              cluster.engine(victim).mesh());
@@ -93,7 +93,7 @@ TEST_CASE("every survivor names a dead rank within five seconds, and they can go
   for (const std::string& error : cluster.finish()) {
     CHECK_THAT(error, has_text("rank " + std::to_string(victim) + " on ") && has_text("is dead"));
   }
-  CHECK(cluster.now() < Millis{5000});
+  CHECK(cluster.now() < channel::Millis{5000});
   for (const Rank rank : survivors) CHECK(cluster.world(rank).is_dead(victim));
   const auto at_error = workload.memory();
 
@@ -112,16 +112,16 @@ TEST_CASE("a partition is an error on both sides") {
   cluster.set_cable(1, SimCable::State::Silent);
   for (Rank rank = 0; rank < 4; ++rank) cluster.start(rank, Call::barrier());
   for (const std::string& error : cluster.finish()) CHECK_THAT(error, has_text("cut off"));
-  CHECK(cluster.now() < Millis{5000});
+  CHECK(cluster.now() < channel::Millis{5000});
 }
 
 TEST_CASE("a late rank is not dead, and a timeout says who is missing") {
-  SimCluster cluster("ring:5", {.timeout = Millis{20'000}});
+  SimCluster cluster("ring:5", {.timeout = channel::Millis{20'000}});
   for (const Rank rank : {0, 1, 4}) cluster.start(rank, Call::barrier());
   for (const std::string& error : cluster.finish()) {
     CHECK_THAT(error, has_text("call 1 (barrier): not arrived: rank 2 on n2, rank 3 on n3."));
   }
-  CHECK(cluster.now() >= Millis{20'000});
+  CHECK(cluster.now() >= channel::Millis{20'000});
   CHECK_FALSE(cluster.engine(0).is_dead(2));
 }
 
@@ -158,7 +158,7 @@ TEST_CASE("a send whose last acknowledgement is lost succeeds, though its receiv
   SimCluster cluster("triangle", {.delay_percent = 0});
   std::vector<int> sent(20'000, 7), received(sent.size());
   cluster.start(0, Call::send(sent, 1));
-  const Operation& receive = cluster.start(1, Call::receive(received, 0));
+  const engine::Operation& receive = cluster.start(1, Call::receive(received, 0));
   cluster.before_poll = [&] {
     if (receive.done()) cluster.set_cable(0, SimCable::State::Silent);
   };
@@ -171,9 +171,9 @@ TEST_CASE("a send whose last acknowledgement is lost succeeds, though its receiv
 TEST_CASE("a rank that has left relays until the others have left too") {
   SimCluster cluster("line:3+cables=2");
   cluster.engine(1).mesh().leave();
-  cluster.run_for(Millis{100});
+  cluster.run_for(channel::Millis{100});
   cluster.set_cable(0, SimCable::State::Broken);
-  cluster.run_for(Millis{5000});
+  cluster.run_for(channel::Millis{5000});
   CHECK_FALSE(cluster.engine(1).mesh().may_stop());
   std::vector<int> sent = {4, 2}, received(2);
   cluster.start(0, Call::send(sent, 2));
@@ -181,7 +181,7 @@ TEST_CASE("a rank that has left relays until the others have left too") {
   cluster.finish();
   CHECK(received == sent);
   for (const Rank rank : {0, 2}) cluster.engine(rank).mesh().leave();
-  cluster.run_for(Millis{40});
+  cluster.run_for(channel::Millis{40});
   for (Rank rank = 0; rank < 3; ++rank) CHECK(cluster.engine(rank).mesh().may_stop());
   CHECK_FALSE(cluster.engine(0).is_dead(2));
 }

@@ -10,20 +10,20 @@ class Exchanges {
   explicit Exchanges(SimCluster& cluster) : cluster_(cluster), arguments_(cluster.size()) {}
 
   bool begin(Rank rank, const Call& call) {
-    arguments_[rank] = check_call(call, rank, cluster_.size());
+    arguments_[rank] = engine::check_call(call, rank, cluster_.size());
     return cluster_.world(rank).begin_exchange(arguments_[rank]);
   }
 
   /// True if it was handed to an operation.
   bool leave(Rank rank) {
-    Operation* operation = cluster_.world(rank).leave_exchange();
+    engine::Operation* operation = cluster_.world(rank).leave_exchange();
     if (operation != nullptr) cluster_.await(rank, *operation);
     return operation != nullptr;
   }
 
  private:
   SimCluster& cluster_;
-  std::vector<Arguments> arguments_;
+  std::vector<engine::Arguments> arguments_;
 };
 
 }  // namespace
@@ -82,7 +82,7 @@ TEST_CASE("an exchange divides an average") {
       REQUIRE(exchanges.begin(rank, call) == planned);
       if (!planned) cluster.start(rank, call);
     }
-    cluster.run_for(Millis{20});
+    cluster.run_for(channel::Millis{20});
     for (Rank rank = 0; rank < 3; ++rank) CHECK_FALSE(exchanges.leave(rank));
     cluster.finish();
     CHECK(values == std::array<float, 3>{3, 3, 3});
@@ -99,10 +99,10 @@ TEST_CASE("exchanges that disagree end in the usual error, and write nothing") {
     REQUIRE(exchanges.begin(
         rank, Call::all_reduce(std::span(&in[rank], 1), std::span(&out[rank], 1), op)));
   }
-  cluster.run_for(Millis{20});
+  cluster.run_for(channel::Millis{20});
   exchanges.leave(0);
   CHECK_THAT(cluster.finish().at(0), has_text("ranks disagree on call 2"));
-  cluster.run_for(Millis{20});
+  cluster.run_for(channel::Millis{20});
   CHECK_FALSE(cluster.world(1).is_exchanging());
   CHECK_THROWS_WITH(exchanges.leave(1), has_text("ranks disagree on call 2"));
   CHECK(out == std::array<float, 2>{-1, -1});
@@ -112,7 +112,7 @@ TEST_CASE("an asynchronous exchange ends with no tick, even on inputs that came 
   SimCluster cluster("triangle", {.delay_percent = 0});
   REQUIRE(run_workload(cluster, {.count = 3}).empty());
   Workload work({.count = 3, .in_place = true, .salt = 1}, 3);
-  std::vector<Operation*> operations;
+  std::vector<engine::Operation*> operations;
   for (Rank rank = 0; rank < 3; ++rank) {
     while (cluster.engine(rank).poll()) continue;
     operations.push_back(&cluster.start(rank, work.call(rank)));
@@ -143,10 +143,10 @@ TEST_CASE("a call behind an asynchronous exchange reads its result") {
 }
 
 TEST_CASE("an asynchronous exchange that nobody joins times out, or ends with its group") {
-  SimCluster cluster("pair", {.timeout = Millis{500}});
+  SimCluster cluster("pair", {.timeout = channel::Millis{500}});
   REQUIRE(run_workload(cluster, {.count = 1}).empty());
   Workload work({.count = 1}, 2);
-  const Operation& operation = cluster.start(0, work.call(0));
+  const engine::Operation& operation = cluster.start(0, work.call(0));
   REQUIRE(cluster.world(0).is_exchanging());
   const bool aborted = GENERATE(false, true);
   if (aborted) cluster.world(0).fail(ErrorCode::Internal, "given up");

@@ -97,7 +97,7 @@ std::uint64_t run_storm(std::uint32_t seed, bool crew = false) {
   std::vector<bool> cut(network.links.size());
   int events = 2 + static_cast<int>(random() % 8);
   Rank paused = -1;
-  Millis resume{0};
+  channel::Millis resume{0};
   stormy.before_poll = [&] {
     if (paused >= 0 && stormy.now() >= resume) stormy.pause(std::exchange(paused, -1), false);
     if (events == 0 || random() % 24 != 0) return;
@@ -106,7 +106,7 @@ std::uint64_t run_storm(std::uint32_t seed, bool crew = false) {
     if (random() % 6 == 0 && paused < 0) {
       // Long enough for false alarms on all its links.
       stormy.pause(paused = network.links[link].ranks[0]);
-      resume = stormy.now() + Millis{random() % 900};
+      resume = stormy.now() + channel::Millis{random() % 900};
     } else if (!network.links[link].is_local()) {
       cut[link] = !cut[link];
       if (!stays_connected(network, cut)) cut[link] = false;
@@ -121,12 +121,12 @@ std::uint64_t run_storm(std::uint32_t seed, bool crew = false) {
   for (std::size_t i = 0; i < got.size(); ++i) REQUIRE((got[i].memory() == wanted[i].memory()));
   // Later calls meet the ranks in the middle of changing plans.
   for (unsigned salt = 1; salt < 4; ++salt) {
-    stormy.run_for(Millis{random() % 100});
+    stormy.run_for(channel::Millis{random() % 100});
     REQUIRE(run_workload(stormy, {.count = 40, .salt = salt}) == std::string());
   }
   std::uint64_t resent = 0;
   for (Rank rank = 0; rank < stormy.size(); ++rank) {
-    for (const LinkPort& port : stormy.engine(rank).mesh().ports())
+    for (const channel::LinkPort& port : stormy.engine(rank).mesh().ports())
       resent += port.counters.frames_resent;
   }
   return resent;
@@ -135,7 +135,7 @@ std::uint64_t run_storm(std::uint32_t seed, bool crew = false) {
 std::uint64_t bytes_on(SimCluster& cluster, LinkId link, const WorkloadSpec& spec) {
   const auto count = [&] {
     std::uint64_t bytes = 0;
-    for (const LinkPort& port :
+    for (const channel::LinkPort& port :
          cluster.engine(cluster.network().links[link].ranks[0]).mesh().ports()) {
       if (port.id == link) bytes = port.counters.bytes_sent + port.counters.bytes_received;
     }
@@ -177,28 +177,28 @@ TEST_CASE("plans go round a pulled cable, and take it back when it returns") {
   const WorkloadSpec spec{.count = 300'000};
   const std::uint64_t healthy = bytes_on(cluster, 0, spec);
   cluster.set_cable(0, CableState::Silent);
-  cluster.run_for(Millis{900});
+  cluster.run_for(channel::Millis{900});
   for (Rank rank = 0; rank < 4; ++rank) {
     CHECK(cluster.world(rank).plans({})->down() == std::vector<LinkId>{0});
   }
   CHECK(bytes_on(cluster, 0, spec) == 0);
   cluster.set_cable(0, CableState::Up);
-  cluster.run_for(Millis{900});
+  cluster.run_for(channel::Millis{900});
   CHECK(cluster.world(3).plans({})->down().empty());
   CHECK(double(bytes_on(cluster, 0, spec)) == Approx(healthy).epsilon(0.02));
 }
 
 TEST_CASE("a cable that flaps is taken back ever more slowly") {
   SimCluster cluster("triangle");
-  std::vector<Millis> outages;
+  std::vector<channel::Millis> outages;
   for (int flap = 0; flap < 5; ++flap) {
-    const Millis pulled = cluster.now();
+    const channel::Millis pulled = cluster.now();
     cluster.set_cable(0, CableState::Broken);
-    cluster.run_for(Millis{40});
+    cluster.run_for(channel::Millis{40});
     cluster.set_cable(0, CableState::Up);
     while (!cluster.engine(0).mesh().map().usable(0)) cluster.step();
     outages.push_back(cluster.now() - pulled);
-    cluster.run_for(Millis{100});
+    cluster.run_for(channel::Millis{100});
   }
   CHECK(outages.back().count() > 8 * outages.front().count());
 }

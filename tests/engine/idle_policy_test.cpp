@@ -1,4 +1,4 @@
-#include "lib/engine/idle_policy.hpp"
+#include "lib/runtime/idle_policy.hpp"
 
 #include "lib/os/platform.hpp"
 #include "tests/support/catch.hpp"
@@ -7,14 +7,14 @@ namespace meshccl::testing {
 
 TEST_CASE("a waiter spins only while it has the core to itself") {
   using namespace std::chrono_literals;
-  using enum IdlePolicy::Pause;
-  const IdlePolicy::Clock::time_point now(1h);
-  IdlePolicy policy(1, 0);
+  using enum runtime::IdlePolicy::Pause;
+  const runtime::IdlePolicy::Clock::time_point now(1h);
+  runtime::IdlePolicy policy(1, 0);
   CHECK(policy.choose(now, 0us, false, false) == None);
   CHECK(policy.choose(now, 200us, false, false) == Yield);
   CHECK(policy.choose(now, 2ms, false, false) == Sleep);
-  CHECK(IdlePolicy(2, 0).choose(now, 0us, false, false) == Yield);
-  CHECK(IdlePolicy(2, 0).choose(now, 0us, false, true) == Sleep);
+  CHECK(runtime::IdlePolicy(2, 0).choose(now, 0us, false, false) == Yield);
+  CHECK(runtime::IdlePolicy(2, 0).choose(now, 0us, false, true) == Sleep);
 
   policy.note_yield(now, 100us, true);  // Another rank has spun on this core.
   CHECK(policy.choose(now, 0us, false, false) == Yield);
@@ -30,7 +30,7 @@ TEST_CASE("a waiter spins only while it has the core to itself") {
 }
 
 TEST_CASE("of two ranks on one core one moves first, and ever more rarely if that does not help") {
-  const auto moves = [](IdlePolicy policy) {
+  const auto moves = [](runtime::IdlePolicy policy) {
     std::vector<int> yields;
     for (int yield = 1; yield <= 200; ++yield) {
       if (policy.note_yield({}, std::chrono::microseconds(5), true)) yields.push_back(yield);
@@ -43,10 +43,10 @@ TEST_CASE("of two ranks on one core one moves first, and ever more rarely if tha
 }
 
 TEST_CASE("a thread that has moved may run wherever it could before") {
-  const std::vector<int> before = usable_cpus();
-  move_to_another_cpu();
-  for (const int place : {0, 1, 1000}) move_to_cpu(place);
-  CHECK(usable_cpus() == before);
+  const std::vector<int> before = os::usable_cpus();
+  os::move_to_another_cpu();
+  for (const int place : {0, 1, 1000}) os::move_to_cpu(place);
+  CHECK(os::usable_cpus() == before);
 }
 
 }  // namespace meshccl::testing

@@ -25,7 +25,8 @@ std::size_t total_of(const std::vector<std::size_t>& counts) {
 std::size_t Workload::block_size(int from, int to) const {
   const bool in = divides_input(spec_.collective), out = divides_output(spec_.collective);
   if (!spec_.variable || (!in && !out)) return spec_.count;
-  const std::uint64_t hash = mix_hash(mix_hash(spec_.salt, out ? from : 0), in ? to : 0);
+  const std::uint64_t hash =
+      engine::mix_hash(engine::mix_hash(spec_.salt, out ? from : 0), in ? to : 0);
   return hash % 5 == 0 ? 0 : (hash >> 8) % (spec_.count + 1);
 }
 
@@ -49,7 +50,8 @@ Workload::Workload(const WorkloadSpec& spec, int size) : spec_(spec), size_(size
     auto& memory = memory_.emplace_back(1 + std::max(member.in_at + total_of(member.in_counts),
                                                      member.out_at + total_of(member.out_counts)));
     for (std::size_t i = 0; i < memory.size(); ++i) {
-      const auto value = float(mix_hash(mix_hash(spec.salt, rank), i) % 20001) - 10000;
+      const auto value =
+          float(engine::mix_hash(engine::mix_hash(spec.salt, rank), i) % 20001) - 10000;
       memory[i] = spec.inexact ? value / 7.3F : value;
     }
   }

@@ -6,8 +6,8 @@
 namespace meshccl::testing {
 namespace {
 
-struct UnpinnedDomain final : MemoryDomain {
-  PinnedRegion pin(std::byte* data, std::size_t bytes, bool /*peer_writes*/) override {
+struct UnpinnedDomain final : transport::MemoryDomain {
+  transport::PinnedRegion pin(std::byte* data, std::size_t bytes, bool /*peer_writes*/) override {
     return {data, bytes};
   }
 };
@@ -37,7 +37,7 @@ TEST_CASE("a link's buffer does not cross a multiple of 4 GiB", "[verbs]") {
   free_addresses(gap, kBytes);
   fillers.pop_back();
   {
-    const LinkBuffer buffer(std::make_shared<UnpinnedDomain>(), kBytes);
+    const transport::LinkBuffer buffer(std::make_shared<UnpinnedDomain>(), kBytes);
     const auto start = reinterpret_cast<std::uintptr_t>(buffer.data());
     CHECK(start / kSpan == (start + kBytes - 1) / kSpan);
   }

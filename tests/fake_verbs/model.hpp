@@ -19,7 +19,7 @@
 namespace fake_verbs {
 
 using Clock = std::chrono::steady_clock;
-using meshccl::Descriptor;
+using meshccl::os::Descriptor;
 
 struct Profile {
   const char* name;

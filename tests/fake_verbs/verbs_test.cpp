@@ -16,9 +16,9 @@ namespace {
 using fake_verbs::counters;
 using fake_verbs::Sabotage;
 
-std::shared_ptr<RdmaTransport> verbs_on(const char* profile, bool send_only = false) {
+std::shared_ptr<transport::RdmaTransport> verbs_on(const char* profile, bool send_only = false) {
   ::setenv("FAKE_VERBS_PROFILE", profile, 1);
-  return load_verbs(send_only);
+  return transport::load_verbs(send_only);
 }
 
 struct Wired {
@@ -33,7 +33,7 @@ struct Wired {
   }
 
   /// Sends frames from `a`, and checks that they arrive.
-  void carry(Lane lane, std::uint32_t length, std::uint32_t frames = 1) {
+  void carry(transport::Lane lane, std::uint32_t length, std::uint32_t frames = 1) {
     const std::uint32_t total = b.received(lane) + frames;
     for (std::uint32_t frame = 0; frame < frames; ++frame) a.queue(lane, length);
     run_until([&] { return b.received(lane) == total; });
@@ -49,12 +49,13 @@ struct Wired {
 }  // namespace
 
 std::vector<LinkMaker> link_makers() {
-  const auto maker = [](const char* name, const char* profile, const EndpointRequest& a,
-                        const EndpointRequest& b, bool slow) {
+  const auto maker = [](const char* name, const char* profile, const transport::EndpointRequest& a,
+                        const transport::EndpointRequest& b, bool slow) {
     return LinkMaker{
         .name = name, .make = [=] { return connect_pair(verbs_on(profile), a, b); }, .slow = slow};
   };
-  const EndpointRequest ipv6{.interface = "lo", .address = "::1"}, by_lid{.device = "ib_lo"};
+  const transport::EndpointRequest ipv6{.interface = "lo", .address = "::1"},
+      by_lid{.device = "ib_lo"};
   return {maker("ConnectX-7", "connectx7", kLoopbackEnd, kLoopbackEnd, false),
           maker("E810 on IPv6, half slots", "e810", ipv6, with_links(8, ipv6), true),
           maker("Apple", "apple", kLoopbackEnd, kLoopbackEnd, true),
@@ -62,12 +63,12 @@ std::vector<LinkMaker> link_makers() {
 }
 
 TEST_CASE("ports say what each device can do", "[verbs]") {
-  const RdmaPort roce = verbs_on("connectx7")->ports().at(0);
+  const transport::RdmaPort roce = verbs_on("connectx7")->ports().at(0);
   CHECK((roce.device == "roce_lo" && roce.interface == "lo" && roce.active));
   CHECK((roce.speed == 100'000'000'000 && roce.mtu == 4096 && !roce.send_only && !roce.infiniband));
-  const RdmaPort apple = verbs_on("apple")->ports().at(0);
+  const transport::RdmaPort apple = verbs_on("apple")->ports().at(0);
   CHECK((apple.interface == "lo" && apple.send_only && !apple.infiniband));
-  const RdmaPort infiniband = verbs_on("infiniband")->ports().at(0);
+  const transport::RdmaPort infiniband = verbs_on("infiniband")->ports().at(0);
   CHECK((infiniband.infiniband && infiniband.interface.empty()));
   CHECK(connect_pair(verbs_on("apple")).a->traits().transport == "verbs-uc");
   CHECK(connect_pair(verbs_on("connectx7", true)).a->traits().transport == "verbs-uc");
@@ -80,9 +81,10 @@ TEST_CASE("an exchange of small frames costs one posted send each, and few compl
       Wired wired(connect_pair(verbs_on(profile)));
       const auto before = counters();
       for (std::uint32_t round = 1; round <= 64; ++round) {
-        for (End* end : {&wired.a, &wired.b}) end->queue(Lane::Small, length);
+        for (End* end : {&wired.a, &wired.b}) end->queue(transport::Lane::Small, length);
         REQUIRE(wired.run_until([&] {
-          return wired.a.received(Lane::Small) == round && wired.b.received(Lane::Small) == round;
+          return wired.a.received(transport::Lane::Small) == round &&
+                 wired.b.received(transport::Lane::Small) == round;
         }));
       }
       const auto after = counters();
@@ -98,44 +100,46 @@ TEST_CASE("registered payloads go by RDMA write, whenever they were registered",
   constexpr std::uint32_t kFrames = 24;
   const bool register_first = GENERATE(true, false);
   const int links = GENERATE(1, 16);
-  std::vector<std::byte> memory(kFrames * kMaxPayloadBytes);
+  std::vector<std::byte> memory(kFrames * transport::kMaxPayloadBytes);
   const auto transport = verbs_on("connectx7");
   std::optional<Wired> wired;
   if (!register_first) wired.emplace(connect_pair(transport, with_links(links)));
   const auto source = transport->register_memory(noise().data(), noise().size());
   auto target = transport->register_memory(memory.data(), memory.size());
   if (register_first) wired.emplace(connect_pair(transport, with_links(links)));
-  wired->b.placer = [&](const FrameHeader& header) {
-    return &memory[header.sequence % kFrames * kMaxPayloadBytes];
+  wired->b.placer = [&](const transport::FrameHeader& header) {
+    return &memory[header.sequence % kFrames * transport::kMaxPayloadBytes];
   };
 
   const auto before = counters();
-  wired->carry(Lane::Bulk, kMaxPayloadBytes, kFrames);
+  wired->carry(transport::Lane::Bulk, transport::kMaxPayloadBytes, kFrames);
   CHECK(counters().bytes_written - before.bytes_written == memory.size());
   CHECK(counters().bytes_sent - before.bytes_sent < kFrames * 200);
 
   target.reset();
-  wired->carry(Lane::Bulk, kMaxPayloadBytes, kFrames);
+  wired->carry(transport::Lane::Bulk, transport::kMaxPayloadBytes, kFrames);
   CHECK(counters().bytes_written - before.bytes_written == memory.size());
 }
 
 TEST_CASE("written, declined and copied frames keep their order", "[verbs]") {
   const auto transport = verbs_on("e810");
   Wired wired(connect_pair(transport, with_links(GENERATE(1, 8, 16))));
-  std::vector<std::byte> open(16 * kMaxPayloadBytes), closed(open.size());
+  std::vector<std::byte> open(16 * transport::kMaxPayloadBytes), closed(open.size());
   // Whether a payload lies in the registered half depends on its length.
   const auto source = transport->register_memory(noise().data(), noise().size() / 2);
   const auto target = transport->register_memory(open.data(), open.size());
-  wired.b.placer = [&](const FrameHeader& header) -> std::byte* {
+  wired.b.placer = [&](const transport::FrameHeader& header) -> std::byte* {
     if (header.sequence % 5 == 0) return nullptr;
-    return &(header.sequence % 3 == 0 ? closed : open)[header.sequence % 16 * kMaxPayloadBytes];
+    return &(header.sequence % 3 == 0 ? closed
+                                      : open)[header.sequence % 16 * transport::kMaxPayloadBytes];
   };
   for (std::uint32_t frame = 0; frame < 300; ++frame) {
-    wired.a.queue(Lane::Bulk, frame * 2654435761U % (kMaxPayloadBytes >> frame % 4 * 2));
+    wired.a.queue(transport::Lane::Bulk,
+                  frame * 2654435761U % (transport::kMaxPayloadBytes >> frame % 4 * 2));
   }
   const auto before = counters();
-  wired.run_until([&] { return wired.b.received(Lane::Bulk) == 300; });
-  wired.carry(Lane::Bulk, 1);
+  wired.run_until([&] { return wired.b.received(transport::Lane::Bulk) == 300; });
+  wired.carry(transport::Lane::Bulk, 1);
   CHECK(counters().writes - before.writes > 20);
 }
 
@@ -143,31 +147,31 @@ TEST_CASE("a frame whose memory is deregistered before it goes fails the link", 
   const auto transport = verbs_on("connectx7");
   Wired wired(connect_pair(transport));
   auto source = transport->register_memory(noise().data(), noise().size());
-  wired.a.queue(Lane::Bulk, kMaxPayloadBytes);
-  REQUIRE(wired.a.flush(Lane::Bulk));
+  wired.a.queue(transport::Lane::Bulk, transport::kMaxPayloadBytes);
+  REQUIRE(wired.a.flush(transport::Lane::Bulk));
   source.reset();
   wired.run_until([] { return false; });
   CHECK_THAT(wired.links.a->failure(), has_text("deregistered"));
-  CHECK(wired.b.received(Lane::Bulk) == 0);
+  CHECK(wired.b.received(transport::Lane::Bulk) == 0);
 }
 
 TEST_CASE("dropping an older handle to the same address leaves the newer one's keys", "[verbs]") {
   const auto transport = verbs_on("connectx7");
   Wired wired(connect_pair(transport));
-  std::vector<std::byte> memory(kMaxPayloadBytes);
+  std::vector<std::byte> memory(transport::kMaxPayloadBytes);
   const auto source = transport->register_memory(noise().data(), noise().size());
   auto older = transport->register_memory(memory.data(), memory.size());
   const auto newer = transport->register_memory(memory.data(), memory.size());
   bool granted = false;
-  wired.b.placer = [&](const FrameHeader&) {
+  wired.b.placer = [&](const transport::FrameHeader&) {
     granted = true;
     return memory.data();
   };
   const auto before = counters();
-  wired.a.queue(Lane::Bulk, kMaxPayloadBytes);
+  wired.a.queue(transport::Lane::Bulk, transport::kMaxPayloadBytes);
   wired.run_until([&] { return granted; });
   older.reset();
-  wired.run_until([&] { return wired.b.received(Lane::Bulk) == 1; });
+  wired.run_until([&] { return wired.b.received(transport::Lane::Bulk) == 1; });
   CHECK(wired.links.a->failure() + wired.links.b->failure() == "");
   CHECK(counters().bytes_written - before.bytes_written == memory.size());
 }
@@ -176,8 +180,8 @@ TEST_CASE("a recalled payload is never sent, and recalling another costs nothing
   const auto transport = verbs_on("connectx7");
   Wired wired(connect_pair(transport));
   const auto source = transport->register_memory(noise().data(), noise().size());
-  wired.a.queue(Lane::Bulk, kMaxPayloadBytes);
-  REQUIRE(wired.a.flush(Lane::Bulk));
+  wired.a.queue(transport::Lane::Bulk, transport::kMaxPayloadBytes);
+  REQUIRE(wired.a.flush(transport::Lane::Bulk));
   wired.links.a->recall(payload_of(1));
   CHECK_FALSE(wired.links.a->failed());
   wired.links.a->recall(payload_of(0));
@@ -187,23 +191,25 @@ TEST_CASE("a recalled payload is never sent, and recalling another costs nothing
 TEST_CASE("a sink that places only the frame it expects next still gets writes", "[verbs]") {
   const auto transport = verbs_on("connectx7");
   Wired wired(connect_pair(transport));
-  std::vector<std::byte> memory(16 * kMaxPayloadBytes);
+  std::vector<std::byte> memory(16 * transport::kMaxPayloadBytes);
   const auto source = transport->register_memory(noise().data(), noise().size());
   const auto target = transport->register_memory(memory.data(), memory.size());
-  wired.b.placer = [&](const FrameHeader& header) {
-    const bool next = header.sequence == wired.b.received(Lane::Bulk) + wired.b.placed.size();
-    return next ? &memory[header.sequence % 16 * kMaxPayloadBytes] : nullptr;
+  wired.b.placer = [&](const transport::FrameHeader& header) {
+    const bool next =
+        header.sequence == wired.b.received(transport::Lane::Bulk) + wired.b.placed.size();
+    return next ? &memory[header.sequence % 16 * transport::kMaxPayloadBytes] : nullptr;
   };
   const auto before = counters();
-  for (int frame = 0; frame < 60; ++frame) wired.a.queue(Lane::Bulk, frame % 3 == 0 ? 100 : 50'000);
-  wired.run_until([&] { return wired.b.received(Lane::Bulk) == 60; });
+  for (int frame = 0; frame < 60; ++frame)
+    wired.a.queue(transport::Lane::Bulk, frame % 3 == 0 ? 100 : 50'000);
+  wired.run_until([&] { return wired.b.received(transport::Lane::Bulk) == 60; });
   CHECK(counters().writes - before.writes == 40);
   CHECK(wired.b.wrong == 0);
 }
 
 TEST_CASE("send-only links notice lost and damaged messages", "[verbs]") {
   const Sabotage what = GENERATE(Sabotage::Lose, Sabotage::Damage);
-  const Lane lane = GENERATE(Lane::Small, Lane::Bulk);
+  const transport::Lane lane = GENERATE(transport::Lane::Small, transport::Lane::Bulk);
   Wired wired(connect_pair(verbs_on("apple")));
   fake_verbs::sabotage(what, 2);
   for (int frame = 0; frame < 4; ++frame) wired.a.queue(lane, 1000);
@@ -216,9 +222,9 @@ TEST_CASE("send-only links notice lost and damaged messages", "[verbs]") {
 TEST_CASE("a heartbeat exposes the loss of the last bulk message", "[verbs]") {
   Wired wired(connect_pair(verbs_on("apple")));
   fake_verbs::sabotage(Sabotage::Lose, 0);
-  wired.a.queue(Lane::Bulk, 1000);
-  REQUIRE(wired.a.flush(Lane::Bulk));
-  wired.a.queue(Lane::Small, 0);
+  wired.a.queue(transport::Lane::Bulk, 1000);
+  REQUIRE(wired.a.flush(transport::Lane::Bulk));
+  wired.a.queue(transport::Lane::Small, 0);
   wired.run_until([] { return false; });
   CHECK_THAT(wired.links.b->failure(), has_text("lost"));
 }
@@ -227,8 +233,8 @@ TEST_CASE("a link with no completion channel stays awake only while it is busy",
   fake_verbs::offer_channels(false);
   Wired wired(connect_pair(verbs_on("apple")));
   fake_verbs::offer_channels(true);
-  wired.carry(Lane::Small, 8);
-  CHECK(wired.links.b->descriptor(Lane::Small) == -1);
+  wired.carry(transport::Lane::Small, 8);
+  CHECK(wired.links.b->descriptor(transport::Lane::Small) == -1);
   CHECK_FALSE(wired.links.b->arm());
   CHECK(eventually([&] { return wired.links.b->arm(); }));
 }
@@ -240,22 +246,22 @@ TEST_CASE("a GID that moves is found again, even between open and connect", "[ve
     fake_verbs::move_gids();
     Wired wired(connect_ends(*a, *b));
     fake_verbs::move_gids();
-    wired.carry(Lane::Small, 8);
+    wired.carry(transport::Lane::Small, 8);
   }
 }
 
 TEST_CASE("an InfiniBand port that requires a GRH gets one", "[verbs]") {
-  const EndpointRequest by_lid{.device = "ib_lo"};
+  const transport::EndpointRequest by_lid{.device = "ib_lo"};
   ::setenv("FAKE_VERBS_VIRTUAL", "1", 1);
   Wired wired(connect_pair(verbs_on("infiniband"), by_lid, by_lid));
   ::unsetenv("FAKE_VERBS_VIRTUAL");
-  wired.carry(Lane::Small, 8);
+  wired.carry(transport::Lane::Small, 8);
 }
 
 TEST_CASE("both ends use the MTU that passes at either", "[verbs]") {
-  EndpointRequest narrow = kLoopbackEnd;
+  transport::EndpointRequest narrow = kLoopbackEnd;
   narrow.path_mtu = 1500;
-  Wired(connect_pair(verbs_on("connectx7"), narrow)).carry(Lane::Bulk, 9000);
+  Wired(connect_pair(verbs_on("connectx7"), narrow)).carry(transport::Lane::Bulk, 9000);
 }
 
 TEST_CASE("an event wakes a sleeper and fails its link, and a new link then works", "[verbs]") {
@@ -264,7 +270,7 @@ TEST_CASE("an event wakes a sleeper and fails its link, and a new link then work
   Wired wired(connect_pair(transport));
   REQUIRE(wired.links.a->arm());
   fake_verbs::raise_event(event);
-  pollfd sleeper{wired.links.a->descriptor(Lane::Small), POLLIN, 0};
+  pollfd sleeper{wired.links.a->descriptor(transport::Lane::Small), POLLIN, 0};
   CHECK(::poll(&sleeper, 1, 30'000) == 1);
   wired.links.a->disarm();
   wired.a.step();
@@ -274,7 +280,7 @@ TEST_CASE("an event wakes a sleeper and fails its link, and a new link then work
     CHECK_THROWS_WITH(transport->open(kLoopbackEnd), has_text("not active"));
   }
   fake_verbs::raise_event(IBV_EVENT_PORT_ACTIVE);
-  Wired(connect_pair(transport)).carry(Lane::Small, 8);
+  Wired(connect_pair(transport)).carry(transport::Lane::Small, 8);
 }
 
 TEST_CASE("Apple's driver is not called for a port that is known to be down", "[verbs]") {
@@ -283,8 +289,8 @@ TEST_CASE("Apple's driver is not called for a port that is known to be down", "[
   fake_verbs::raise_event(IBV_EVENT_PORT_ERR);
   CHECK(eventually([&] { return counters().events_acknowledged > events; }));
   const auto before = counters();
-  wired.a.queue(Lane::Small, 8);
-  wired.a.flush(Lane::Small);
+  wired.a.queue(transport::Lane::Small, 8);
+  wired.a.flush(transport::Lane::Small);
   wired.a.step();
   wired.b.step();
   fake_verbs::raise_event(IBV_EVENT_PORT_ACTIVE);
@@ -350,7 +356,7 @@ TEST_CASE("a request that cannot be met says why", "[verbs]") {
                     has_text("unset MESHCCL_SEND_ONLY"));
 
   const auto apple = verbs_on("apple");
-  std::vector<std::unique_ptr<Endpoint>> held(5);
+  std::vector<std::unique_ptr<transport::Endpoint>> held(5);
   for (auto& endpoint : held) endpoint = apple->open(kLoopbackEnd);
   CHECK_THROWS_WITH(apple->open(kLoopbackEnd), has_text("it has 10"));
 }

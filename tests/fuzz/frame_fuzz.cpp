@@ -12,27 +12,28 @@ namespace {
 using namespace meshccl;
 using testing::SimCable;
 
-class FuzzConnector final : public Connector {
+class FuzzConnector final : public transport::Connector {
  public:
   void dial(LinkId id) override {
     cables.push_back(std::make_shared<SimCable>(id + 1));
     ready_.push_back({id, std::make_unique<testing::SimLink>(cables.back(), 0)});
   }
-  std::vector<Connection> take() override { return std::exchange(ready_, {}); }
+  std::vector<transport::Connection> take() override { return std::exchange(ready_, {}); }
   void on_ready(std::function<void()>) override {}
   std::shared_ptr<void> register_memory(void*, std::size_t) override { return nullptr; }
 
   std::vector<std::shared_ptr<SimCable>> cables;
 
  private:
-  std::vector<Connection> ready_;
+  std::vector<transport::Connection> ready_;
 };
 
-Operation& start_call(Engine& engine, Group& group, const Call& call, Tiling tiling) {
-  const Arguments arguments = check_call(call, group.rank(), group.size());
-  if (Operation* operation = group.submit(call, arguments)) return *operation;
+engine::Operation& start_call(engine::Engine& engine, engine::Group& group, const Call& call,
+                              Tiling tiling) {
+  const engine::Arguments arguments = engine::check_call(call, group.rank(), group.size());
+  if (engine::Operation* operation = group.submit(call, arguments)) return *operation;
   // Planning would take most of each run.
-  static std::map<Collective, PlanCache::Planned> plans;
+  static std::map<Collective, engine::PlanCache::Planned> plans;
   const auto cache = group.plans(arguments);
   if (!plans.contains(call.collective)) plans[call.collective] = cache->plan(arguments);
   plans[call.collective].choice.tiling = tiling;
@@ -48,9 +49,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   static std::vector<float> large(20'000);
   std::vector<float> small(6), gathered(18), tiled(40), received(4);
   FuzzConnector connector;
-  Engine engine({network, 0, {}, {Millis{300}, 1}, {LogLevel::Error}}, connector);
+  engine::Engine engine({network, 0, {}, {channel::Millis{300}, 1}, {LogLevel::Error}}, connector);
   engine.mesh().accept();
-  Group& group = engine.create_group(Engine::kWorldId, {0, 1, 2}, Millis{200});
+  engine::Group& group =
+      engine.create_group(engine::Engine::kWorldId, {0, 1, 2}, channel::Millis{200});
   const std::array calls = {
       &start_call(engine, group, Call::all_gather(small, gathered), {6, 1, true}),
       &start_call(engine, group, Call::all_reduce(tiled, tiled), {12, 2})};
@@ -60,9 +62,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   // Each frame is a control byte, a header and a payload. The control bits repair the fields that
   // a fuzzer would never guess.
   std::array<std::uint32_t, 3> sequences{};
-  while (size > sizeof(FrameHeader)) {
+  while (size > sizeof(transport::FrameHeader)) {
     const std::uint8_t control = data[0];
-    FrameHeader header;
+    transport::FrameHeader header;
     std::memcpy(&header, data + 1, sizeof header);
     data += 1 + sizeof header;
     size -= 1 + sizeof header;
@@ -74,10 +76,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       header.destination = 0;
       header.channel = 0;
       header.sequence = sequences[header.source]++;
-      header.stream = Engine::kWorldId;
+      header.stream = engine::Engine::kWorldId;
     }
     if ((control & 2) == 0) {
-      const auto& call = static_cast<CollectiveOperation&>(*calls[header.operation %= 2]);
+      const auto& call = static_cast<engine::CollectiveOperation&>(*calls[header.operation %= 2]);
       header.signature = call.signature.bits;
       header.count = call.signature.count;
       header.tile %= 4;
@@ -91,7 +93,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
 
     for (int i = 0; i < 3; ++i) engine.poll();
     cable.toward[1] = {};
-    if ((control & 16) != 0) engine.tick(Millis{6});
+    if ((control & 16) != 0) engine.tick(channel::Millis{6});
   }
   return 0;
 }

@@ -11,8 +11,8 @@
 namespace meshccl {
 namespace {
 
-Job join_by_id_in(const std::string& path) {
-  const int rank = std::stoi(environment_text("RANK"));
+join::Job join_by_id_in(const std::string& path) {
+  const int rank = std::stoi(control::environment_text("RANK"));
   UniqueId id;
   if (rank == 0) {
     id = UniqueId::create();
@@ -28,12 +28,12 @@ Job join_by_id_in(const std::string& path) {
   }
   if (std::fread(&id, sizeof id, 1, file) != 1) id = {};
   std::fclose(file);
-  return join_from_id(id, rank, std::stoi(environment_text("WORLD_SIZE")), {});
+  return join::join_from_id(id, rank, std::stoi(control::environment_text("WORLD_SIZE")), {});
 }
 
 void drive_join(const std::vector<std::string>& words) {
   const auto start = std::chrono::steady_clock::now();
-  Job job = words.size() == 2 ? join_by_id_in(words[1]) : join_from_env({});
+  join::Job job = words.size() == 2 ? join_by_id_in(words[1]) : join::join_from_env({});
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
   const bool connects = words.size() != 1;
   std::string links;

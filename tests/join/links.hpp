@@ -5,7 +5,7 @@
 #include <map>
 #include <thread>
 
-#include "lib/bootstrap/job.hpp"
+#include "lib/join/job.hpp"
 #include "lib/os/socket.hpp"
 
 namespace meshccl::testing {
@@ -13,10 +13,11 @@ namespace meshccl::testing {
 inline constexpr std::chrono::seconds kPatience{60};
 
 /// Waits for `count` connections or failures.
-inline std::vector<Connection> await_connections(Connector& connector, std::size_t count) {
-  std::vector<Connection> all;
-  for (const Deadline deadline = deadline_in(kPatience); !has_passed(deadline);) {
-    for (Connection& connection : connector.take()) all.push_back(std::move(connection));
+inline std::vector<transport::Connection> await_connections(transport::Connector& connector,
+                                                            std::size_t count) {
+  std::vector<transport::Connection> all;
+  for (const os::Deadline deadline = os::deadline_in(kPatience); !os::has_passed(deadline);) {
+    for (transport::Connection& connection : connector.take()) all.push_back(std::move(connection));
     if (all.size() >= count) break;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
@@ -24,24 +25,26 @@ inline std::vector<Connection> await_connections(Connector& connector, std::size
 }
 
 /// Sends one frame on each lane of a link, and checks that the far end's belongs to the same link.
-class Greeter final : public LinkSink {
+class Greeter final : public transport::LinkSink {
  public:
   static constexpr std::uint32_t kBytes = 20'000;  // Several packets of any MTU.
 
-  Greeter(Connection connection, Rank rank, Rank peer)
+  Greeter(transport::Connection connection, Rank rank, Rank peer)
       : link_(std::move(connection.link)),
         mine_(payload(connection.id, rank)),
         theirs_(payload(connection.id, peer)) {}
 
   /// True once each end has the other's frames, so that either may close.
   bool step() {
-    if (sent_ < 2 && link_->send(kLanes[sent_], {.length = kBytes}, mine_.data())) ++sent_;
-    for (const Lane lane : kLanes) link_->poll(lane, *this);
+    if (sent_ < 2 && link_->send(transport::kLanes[sent_], {.length = kBytes}, mine_.data()))
+      ++sent_;
+    for (const transport::Lane lane : transport::kLanes) link_->poll(lane, *this);
     if (received_ < 2 && link_->failed()) throw Error(ErrorCode::Remote, link_->failure());
-    if (sent_ == 2 && received_ == 2 && link_->send(Lane::Small, {}, mine_.data())) ++sent_;
+    if (sent_ == 2 && received_ == 2 && link_->send(transport::Lane::Small, {}, mine_.data()))
+      ++sent_;
     return link_->failed() || (sent_ == 3 && thanked_);
   }
-  const Link& link() const { return *link_; }
+  const transport::Link& link() const { return *link_; }
 
  private:
   static std::vector<std::byte> payload(LinkId id, Rank rank) {
@@ -51,23 +54,24 @@ class Greeter final : public LinkSink {
     }
     return bytes;
   }
-  std::byte* place(const FrameHeader& /*header*/) override { return nullptr; }
-  void deliver(Lane /*lane*/, const FrameHeader& header, const std::byte* data) override {
+  std::byte* place(const transport::FrameHeader& /*header*/) override { return nullptr; }
+  void deliver(transport::Lane /*lane*/, const transport::FrameHeader& header,
+               const std::byte* data) override {
     thanked_ = thanked_ || header.length == 0;
     if (header.length == kBytes && std::memcmp(data, theirs_.data(), kBytes) == 0) ++received_;
   }
 
-  std::unique_ptr<Link> link_;
+  std::unique_ptr<transport::Link> link_;
   std::vector<std::byte> mine_, theirs_;
   std::size_t sent_ = 0, received_ = 0;
   bool thanked_ = false;
 };
 
 /// Both ends dial every link at once, and greet each other over it. Throws on any failure.
-inline std::map<LinkId, Greeter> greet_over(Job& job, const std::vector<LinkId>& ids) {
+inline std::map<LinkId, Greeter> greet_over(join::Job& job, const std::vector<LinkId>& ids) {
   std::map<LinkId, Greeter> greeters;
   const auto collect = [&] {
-    for (Connection& connection : job.connector->take()) {
+    for (transport::Connection& connection : job.connector->take()) {
       if (!connection.link) throw Error(ErrorCode::Remote, connection.error);
       const LinkId id = connection.id;
       const Rank peer = job.network->links[id].peer_of(job.rank);
@@ -77,7 +81,7 @@ inline std::map<LinkId, Greeter> greet_over(Job& job, const std::vector<LinkId>&
     }
   };
   for (const LinkId id : ids) job.connector->dial(id);
-  for (const Deadline deadline = deadline_in(kPatience); !has_passed(deadline);) {
+  for (const os::Deadline deadline = os::deadline_in(kPatience); !os::has_passed(deadline);) {
     collect();
     std::size_t done = 0;
     for (auto& entry : greeters) done += entry.second.step() ? 1 : 0;

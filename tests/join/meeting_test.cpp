@@ -2,9 +2,9 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "lib/bootstrap/gate.hpp"
-#include "lib/bootstrap/link_connector.hpp"
-#include "lib/bootstrap/meeting.hpp"
+#include "lib/control/gate.hpp"
+#include "lib/control/meeting.hpp"
+#include "lib/join/link_connector.hpp"
 #include "tests/join/environment.hpp"
 #include "tests/join/links.hpp"
 #include "tests/support/catch.hpp"
@@ -17,26 +17,28 @@ using testing::errors_of;
 using testing::kPatience;
 using Errors = std::vector<std::string>;
 
-const Log kSilentLog{.sink = [](LogLevel, const std::string&) {}};
-constexpr Secret kTestKey = {7};
+const os::Log kSilentLog{.sink = [](LogLevel, const std::string&) {}};
+constexpr control::Secret kTestKey = {7};
 
-std::uint16_t free_port() { return local_address(listen_tcp({IpAddress::loopback()}).get()).port; }
+std::uint16_t free_port() {
+  return os::local_address(os::listen_tcp({os::IpAddress::loopback()}).get()).port;
+}
 
-Invitation invite(int rank, int size, std::uint16_t port) {
+control::Invitation invite(int rank, int size, std::uint16_t port) {
   return {rank, size, kTestKey, "127.0.0.1", port};
 }
 
-Descriptor connect_when_listening(std::uint16_t port) {
+os::Descriptor connect_when_listening(std::uint16_t port) {
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
-    Descriptor socket = connect_tcp({{IpAddress::loopback(), port}});
+    os::Descriptor socket = os::connect_tcp({{os::IpAddress::loopback(), port}});
     pollfd query{socket.get(), POLLOUT, 0};
-    if (socket && ::poll(&query, 1, -1) == 1 && pending_error(socket.get()) == 0) return socket;
+    if (socket && ::poll(&query, 1, -1) == 1 && os::pending_error(socket.get()) == 0) return socket;
   }
 }
 
 // Silent callers beyond what a gate holds, garbage, a huge length and half a message.
-std::vector<Descriptor> send_strays(std::uint16_t port) {
-  std::vector<Descriptor> strays;
+std::vector<os::Descriptor> send_strays(std::uint16_t port) {
+  std::vector<os::Descriptor> strays;
   for (const std::string& bytes : {std::string("GET / HTTP/1.1\r\n\r\n"), std::string(64, '\xff'),
                                    std::string("\x40\0\0\0half", 8), std::string(64, '\0')}) {
     strays.push_back(connect_when_listening(port));
@@ -66,24 +68,24 @@ class MemoryStore final : public Store {
 };
 
 TEST_CASE("the handshake admits only the same key and version") {
-  const auto shake = [](const Secret& key, std::uint32_t version) {
-    ListenerHandshake listener(kTestKey);
-    CallerHandshake caller(key, "me", version);
-    const HandshakeResult result = listener.check(caller.respond(listener.challenge()));
+  const auto shake = [](const control::Secret& key, std::uint32_t version) {
+    control::ListenerHandshake listener(kTestKey);
+    control::CallerHandshake caller(key, "me", version);
+    const control::HandshakeResult result = listener.check(caller.respond(listener.challenge()));
     CHECK(caller.check(listener.verdict()) == result);
-    CHECK(listener.claim() == (result == HandshakeResult::Accepted ? "me" : ""));
+    CHECK(listener.claim() == (result == control::HandshakeResult::Accepted ? "me" : ""));
     return result;
   };
-  CHECK(shake(kTestKey, kWireVersion) == HandshakeResult::Accepted);
-  CHECK(shake({8}, kWireVersion) == HandshakeResult::WrongKey);
-  CHECK(shake(kTestKey, kWireVersion + 1) == HandshakeResult::WrongVersion);
+  CHECK(shake(kTestKey, transport::kWireVersion) == control::HandshakeResult::Accepted);
+  CHECK(shake({8}, transport::kWireVersion) == control::HandshakeResult::WrongKey);
+  CHECK(shake(kTestKey, transport::kWireVersion + 1) == control::HandshakeResult::WrongVersion);
 
-  ListenerHandshake first(kTestKey), second(kTestKey);
-  CallerHandshake caller(kTestKey, "me");
+  control::ListenerHandshake first(kTestKey), second(kTestKey);
+  control::CallerHandshake caller(kTestKey, "me");
   const std::string response = caller.respond(first.challenge());
-  CHECK(second.check(response) == HandshakeResult::WrongKey);  // A replay.
+  CHECK(second.check(response) == control::HandshakeResult::WrongKey);  // A replay.
   CHECK(caller.check(response.substr(response.size() - 32)) ==
-        HandshakeResult::WrongKey);  // An echo.
+        control::HandshakeResult::WrongKey);  // An echo.
 }
 
 TEST_CASE("the root hands out ranks, and the port serves the next job at once") {
@@ -91,7 +93,7 @@ TEST_CASE("the root hands out ranks, and the port serves the next job at once") 
   std::vector<std::vector<int>> seen(4);
   CHECK(errors_of(4, [&](int index) {
           for (int job = 0; job < 5; ++job) {
-            Meeting meeting(invite(kAnyRank, 4, port), kPatience, kSilentLog);
+            control::Meeting meeting(invite(control::kAnyRank, 4, port), kPatience, kSilentLog);
             seen[index] = meeting.gather(meeting.rank() * 10 + job);
             meeting.finish();
           }
@@ -106,7 +108,7 @@ TEST_CASE("every rank is told why a meeting failed") {
     for (const std::string& error : errors_of(count, body)) CHECK_THAT(error, has_text(text));
   };
   const auto attend = [&](int rank, int size) {
-    Meeting(invite(rank, size, port), kPatience, kSilentLog).finish();
+    control::Meeting(invite(rank, size, port), kPatience, kSilentLog).finish();
   };
   SECTION("a duplicate rank") {
     expect(3, "duplicate rank 1", [&](int index) { attend(std::min(index, 1), 3); });
@@ -119,17 +121,19 @@ TEST_CASE("every rank is told why a meeting failed") {
   }
   SECTION("ranks that never come") {
     expect(2, "ranks 1, 3 of 4 never joined", [&](int index) {
-      Meeting(invite(2 * index, 4, port), std::chrono::seconds(index == 0 ? 60 : 1), kSilentLog);
+      control::Meeting(invite(2 * index, 4, port), std::chrono::seconds(index == 0 ? 60 : 1),
+                       kSilentLog);
     });
   }
   SECTION("no root") {
-    expect(1, "rank 0 never joined",
-           [&](int) { Meeting(invite(1, 2, port), std::chrono::milliseconds(50), kSilentLog); });
+    expect(1, "rank 0 never joined", [&](int) {
+      control::Meeting(invite(1, 2, port), std::chrono::milliseconds(50), kSilentLog);
+    });
   }
   SECTION("a rank that dies or fails") {
     const bool says_why = GENERATE(false, true);
     const Errors errors = errors_of(3, [&](int rank) {
-      Meeting meeting(invite(rank, 3, port), kPatience, kSilentLog);
+      control::Meeting meeting(invite(rank, 3, port), kPatience, kSilentLog);
       if (rank != 1) meeting.finish();
       if (says_why) meeting.report_failure(ErrorCode::System, "disk on fire");
     });
@@ -144,18 +148,20 @@ TEST_CASE("strangers at the root disturb nothing") {
   const std::uint16_t port = free_port();
   std::string other_job;
   CHECK(errors_of(2, [&](int rank) {
-          std::vector<Descriptor> strays;
+          std::vector<os::Descriptor> strays;
           if (rank == 1) {
             strays = send_strays(port);
             other_job = errors_of(1, [&](int) {
-              Meeting({1, 2, {9}, "127.0.0.1", port}, kPatience, kSilentLog);
+              control::Meeting({1, 2, {9}, "127.0.0.1", port}, kPatience, kSilentLog);
             })[0];
-            MessageStream newer(connect_when_listening(port));
-            CallerHandshake handshake(kTestKey, encode(Arrival{1, 2}), kWireVersion + 1);
-            newer.send(handshake.respond(newer.receive_by(deadline_in(kPatience)).value_or("")));
-            newer.receive_by(deadline_in(kPatience));
+            control::MessageStream newer(connect_when_listening(port));
+            control::CallerHandshake handshake(kTestKey, control::encode(control::Arrival{1, 2}),
+                                               transport::kWireVersion + 1);
+            newer.send(
+                handshake.respond(newer.receive_by(os::deadline_in(kPatience)).value_or("")));
+            newer.receive_by(os::deadline_in(kPatience));
           }
-          Meeting(invite(rank, 2, port), kPatience, kSilentLog).finish();
+          control::Meeting(invite(rank, 2, port), kPatience, kSilentLog).finish();
         }) == Errors(2));
   CHECK_THAT(other_job, has_text("MESHCCL_TOKEN"));
 }
@@ -166,11 +172,11 @@ TEST_CASE("ranks join by id or store, and get one working link each pair") {
   const testing::OnlyVariables variables({"MESHCCL_TRANSPORT=" + transport});
   MemoryStore store;
   const UniqueId id = by_store ? UniqueId{} : UniqueId::create();
-  std::vector<Job> jobs(3);
+  std::vector<join::Job> jobs(3);
   std::vector<std::map<LinkId, testing::Greeter>> greeters(3);
   REQUIRE(errors_of(3, [&](int rank) {
-            Job& job = jobs[rank] =
-                by_store ? join_from_store(store, rank, 3, {}) : join_from_id(id, rank, 3, {});
+            join::Job& job = jobs[rank] = by_store ? join::join_from_store(store, rank, 3, {})
+                                                   : join::join_from_id(id, rank, 3, {});
             greeters[rank] = testing::greet_over(job, job.network->links_of[rank]);
           }) == Errors(3));
   for (int rank = 0; rank < 3; ++rank) {
@@ -178,20 +184,21 @@ TEST_CASE("ranks join by id or store, and get one working link each pair") {
     CHECK(greeters[rank].size() == 2);
     CHECK(greeters[rank].begin()->second.link().traits().transport == transport);
   }
-  CHECK_THROWS_WITH(join_from_id(id, 0, 3, {}),
+  CHECK_THROWS_WITH(join::join_from_id(id, 0, 3, {}),
                     has_text(by_store ? "not a unique id" : "make a new id"));
 }
 
 struct ConnectorPair {
-  explicit ConnectorPair(Medium medium) {
-    const std::string tag = "test" + std::to_string(short_digest("", random_secret()));
-    std::array<ConnectorSetup, 2> setups;
+  explicit ConnectorPair(join::Medium medium) {
+    const std::string tag =
+        "test" + std::to_string(control::short_digest("", control::random_secret()));
+    std::array<join::ConnectorSetup, 2> setups;
     for (int rank = 0; rank < 2; ++rank) {
       // Crowding only stretches the time limits, for a loaded machine.
       setups[rank] = {.rank = rank, .key = kTestKey, .crowding = 60, .local_ranks = 2};
-      setups[rank].listeners.push_back(listen_tcp({IpAddress::loopback()}));
-      setups[rank].local_listener = std::make_unique<LocalListener>(tag + std::to_string(rank));
-      ports[rank] = local_address(setups[rank].listeners[0].get()).port;
+      setups[rank].listeners.push_back(os::listen_tcp({os::IpAddress::loopback()}));
+      setups[rank].local_listener = std::make_unique<os::LocalListener>(tag + std::to_string(rank));
+      ports[rank] = os::local_address(setups[rank].listeners[0].get()).port;
     }
     for (int rank = 0; rank < 2; ++rank) {
       setups[rank].paths[0] = {1 - rank,
@@ -199,8 +206,8 @@ struct ConnectorPair {
                                0,
                                "the peer",
                                tag + std::to_string(1 - rank),
-                               {{IpAddress::loopback(), ports[1 - rank]}}};
-      ends[rank] = start_connector(std::move(setups[rank]));
+                               {{os::IpAddress::loopback(), ports[1 - rank]}}};
+      ends[rank] = join::start_connector(std::move(setups[rank]));
     }
   }
 
@@ -208,23 +215,23 @@ struct ConnectorPair {
   bool connects() {
     std::vector<testing::Greeter> greeters;
     for (int rank = 0; rank < 2; ++rank) {
-      std::vector<Connection> got = await_connections(*ends[rank], 1);
+      std::vector<transport::Connection> got = await_connections(*ends[rank], 1);
       if (got.size() != 1 || !got[0].link) return false;
       greeters.emplace_back(std::move(got[0]), rank, 1 - rank);
     }
-    for (const Deadline deadline = deadline_in(kPatience); !has_passed(deadline);) {
+    for (const os::Deadline deadline = os::deadline_in(kPatience); !os::has_passed(deadline);) {
       const bool first = greeters[0].step();
       if (greeters[1].step() && first) return true;
     }
     return false;
   }
 
-  std::array<std::unique_ptr<Connector>, 2> ends;
+  std::array<std::unique_ptr<transport::Connector>, 2> ends;
   std::array<std::uint16_t, 2> ports{};
 };
 
 TEST_CASE("either end of a link may dial again, or both at once") {
-  ConnectorPair pair(GENERATE(Medium::Tcp, Medium::Shm));
+  ConnectorPair pair(GENERATE(join::Medium::Tcp, join::Medium::Shm));
   for (int round = 0; round < 45; ++round) {
     if (round % 3 != 0) pair.ends[0]->dial(0);
     if (round % 3 != 1) pair.ends[1]->dial(0);
@@ -232,31 +239,32 @@ TEST_CASE("either end of a link may dial again, or both at once") {
   }
   pair.ends[1].reset();
   pair.ends[0]->dial(0);
-  const std::vector<Connection> last = await_connections(*pair.ends[0], 1);
+  const std::vector<transport::Connection> last = await_connections(*pair.ends[0], 1);
   REQUIRE(last.size() == 1);
   CHECK((last[0].refused && !last[0].link));
   CHECK_THAT(last[0].error, has_text("the peer"));
 }
 
 TEST_CASE("strangers at a rank's listener disturb nothing") {
-  ConnectorPair pair(Medium::Tcp);
-  const std::vector<Descriptor> strays = send_strays(pair.ports[0]);
-  Caller impostor(connect_when_listening(pair.ports[0]), {9}, encode(LinkClaim{0, 1}));
-  while (impostor.advance() < Caller::State::Accepted) std::this_thread::yield();
-  CHECK(impostor.rejection() == HandshakeResult::WrongKey);
+  ConnectorPair pair(join::Medium::Tcp);
+  const std::vector<os::Descriptor> strays = send_strays(pair.ports[0]);
+  control::Caller impostor(connect_when_listening(pair.ports[0]), {9},
+                           control::encode(control::LinkClaim{0, 1}));
+  while (impostor.advance() < control::Caller::State::Accepted) std::this_thread::yield();
+  CHECK(impostor.rejection() == control::HandshakeResult::WrongKey);
   pair.ends[1]->dial(0);
   CHECK(pair.connects());
 }
 
 TEST_CASE("a refusal is no death while the peer listens elsewhere") {
-  const Descriptor elsewhere = listen_tcp({IpAddress::loopback()});
-  ConnectorSetup setup{.crowding = 60};
+  const os::Descriptor elsewhere = os::listen_tcp({os::IpAddress::loopback()});
+  join::ConnectorSetup setup{.crowding = 60};
   setup.paths[0] = {.peer = 1,
-                    .route = {{IpAddress::loopback(), free_port()}},
-                    .second_opinion = local_address(elsewhere.get())};
-  const std::unique_ptr<Connector> connector = start_connector(std::move(setup));
+                    .route = {{os::IpAddress::loopback(), free_port()}},
+                    .second_opinion = os::local_address(elsewhere.get())};
+  const std::unique_ptr<transport::Connector> connector = join::start_connector(std::move(setup));
   connector->dial(0);
-  const std::vector<Connection> got = await_connections(*connector, 1);
+  const std::vector<transport::Connection> got = await_connections(*connector, 1);
   REQUIRE(got.size() == 1);
   CHECK((!got[0].refused && !got[0].link));
 }

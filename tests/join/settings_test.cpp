@@ -1,4 +1,4 @@
-#include "lib/bootstrap/launcher.hpp"
+#include "lib/join/launcher.hpp"
 #include "tests/join/environment.hpp"
 #include "tests/support/catch.hpp"
 
@@ -7,23 +7,23 @@ namespace {
 
 using testing::OnlyVariables;
 
-Settings settings_from(std::initializer_list<std::string> lines) {
+control::Settings settings_from(std::initializer_list<std::string> lines) {
   const OnlyVariables variables(lines);
-  return read_settings();
+  return control::read_settings();
 }
 
-Invitation invitation_from(std::initializer_list<std::string> lines) {
+control::Invitation invitation_from(std::initializer_list<std::string> lines) {
   const OnlyVariables variables(lines);
-  return invitation_from_env(read_settings());
+  return join::invitation_from_env(control::read_settings());
 }
 
 TEST_CASE("settings are read in any case, and an empty one is unset") {
-  const Settings settings = settings_from(
+  const control::Settings settings = settings_from(
       {"MESHCCL_ALGORITHM=Packed", "MESHCCL_TRANSPORT= tcp\r", "MESHCCL_REPRODUCIBLE=true",
        "MESHCCL_TOPOLOGY=", "MESHCCL_LOG=", "MESHCCL_PEER_TIMEOUT=1.5",
        "MESHCCL_IGNORE=wl*, eth2"});
   CHECK(settings.algorithm == Algorithm::Packed);
-  CHECK(settings.transport == TransportKind::Tcp);
+  CHECK(settings.transport == control::TransportKind::Tcp);
   CHECK(settings.reproducible);
   CHECK(settings.topology.empty());
   CHECK(settings.log == LogLevel::Warn);
@@ -45,12 +45,13 @@ TEST_CASE("a bad setting is named, with what it takes") {
 }
 
 TEST_CASE("the token is never shown, and a misspelt setting gets a hint") {
-  for (const SettingInfo& row : describe_settings(settings_from({"MESHCCL_TOKEN=hunter2"}))) {
+  for (const control::SettingInfo& row :
+       control::describe_settings(settings_from({"MESHCCL_TOKEN=hunter2"}))) {
     CHECK(row.value != "hunter2");
   }
   const OnlyVariables variables({"MESHCCL_ALGO=ring", "MESHCCL_TRANSPROT=tcp", "MESHCCL_BUILD=x",
                                  "MESHCCL_LAB_HOST=a", "MESHCCL_LOG=info"});
-  const std::vector<std::string> hints = misspelt_settings();
+  const std::vector<std::string> hints = control::misspelt_settings();
   REQUIRE(hints.size() == 2);
   CHECK_THAT(hints[0], has_text("did you mean MESHCCL_ALGORITHM"));
   CHECK_THAT(hints[1], has_text("did you mean MESHCCL_TRANSPORT"));
@@ -62,7 +63,7 @@ TEST_CASE("each launcher's variables give the rank and the size") {
                             {"PMI_RANK", "PMI_SIZE"},
                             {"MLX_RANK", "MESHCCL_SIZE"},
                             {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}}) {
-    const Invitation invitation =
+    const control::Invitation invitation =
         invitation_from({names[0] + "=2", names[1] + "=5", "MESHCCL_ROOT=[fd00::1]:77"});
     CHECK((invitation.rank == 2 && invitation.size == 5));
     CHECK((invitation.host == "fd00::1" && invitation.port == 77));
@@ -70,7 +71,7 @@ TEST_CASE("each launcher's variables give the rank and the size") {
   CHECK(invitation_from({"SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=1", "RANK=", "PMI_RANK=3",
                          "PMI_SIZE=4", "MESHCCL_ROOT=a:1"})
             .rank == 3);
-  CHECK(invitation_from({"MESHCCL_SIZE=3", "MESHCCL_ROOT=a:1"}).rank == kAnyRank);
+  CHECK(invitation_from({"MESHCCL_SIZE=3", "MESHCCL_ROOT=a:1"}).rank == control::kAnyRank);
 }
 
 TEST_CASE("under torchrun the root takes the next port") {
@@ -91,7 +92,7 @@ TEST_CASE("an incomplete or impossible job is refused at once") {
   CHECK_THROWS_WITH(invitation_from({"PMI_RANK=0", "PMI_SIZE=2"}),
                     has_text("MESHCCL_ROOT=HOST:PORT"));
   for (const char* root : {"host", ":1", "host:", "host:70000", "fd00::1"}) {
-    CHECK_THROWS_WITH(parse_root(root), has_text("MESHCCL_ROOT"));
+    CHECK_THROWS_WITH(join::parse_root(root), has_text("MESHCCL_ROOT"));
   }
   CHECK(invitation_from({"RANK=0", "WORLD_SIZE=1"}).size == 1);
 }

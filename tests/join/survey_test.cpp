@@ -16,10 +16,10 @@ namespace meshccl {
 namespace {
 
 // A train through a token bucket. The sender loses its core once, and timers fire late.
-TrainRecord shaped_train(Speed speed, std::int64_t gap_ns, SeededRandom& random) {
+discovery::TrainRecord shaped_train(Speed speed, std::int64_t gap_ns, SeededRandom& random) {
   constexpr double kBurst = 128 << 10;
   const double rate = static_cast<double>(speed) / 8e9;
-  TrainRecord train{9014};
+  discovery::TrainRecord train{9014};
   const auto packets = static_cast<std::uint32_t>((kBurst + rate * 30e6) / train.wire_bytes);
   const auto stall_at = static_cast<std::uint32_t>(random.below(static_cast<int>(packets)));
   double tokens = kBurst;
@@ -42,7 +42,7 @@ TEST_CASE("a train gives the shaper's rate, despite its burst and a stalled send
   int read = 0;
   for (int run = 0; run < 100; ++run) {
     const Speed speed = 60'000'000 + 1'000'000 * static_cast<Speed>(random.below(440));
-    const TrainRate rate = rate_of({shaped_train(speed, 5000, random)});
+    const discovery::TrainRate rate = discovery::rate_of({shaped_train(speed, 5000, random)});
     if (rate.window_ns < 10'000'000 || rate.samples < 6) continue;
     ++read;
     CHECK(static_cast<double>(rate.speed) == Approx(static_cast<double>(speed)).epsilon(0.01));
@@ -51,9 +51,9 @@ TEST_CASE("a train gives the shaper's rate, despite its burst and a stalled send
 }
 
 // 64 packets, all sent at once, that arrive `bunch` at a time at an average of 250M.
-TrainRecord queued_train(std::uint32_t bunch) {
+discovery::TrainRecord queued_train(std::uint32_t bunch) {
   constexpr std::int64_t kPacketNs = 288'448;
-  TrainRecord train{9014};
+  discovery::TrainRecord train{9014};
   for (std::uint32_t i = 0; i < 64; ++i) {
     train.sent_ns.push_back(std::int64_t{i} * 3000);
     train.samples.push_back({i, i, kPacketNs * bunch * (i / bunch + 1)});
@@ -65,31 +65,32 @@ TEST_CASE("a path that stands still in mid-train is not taken for a slow one") {
   const std::int64_t stall_ns = GENERATE(5'000'000, 30'000'000, 100'000'000);
   const int stalls = GENERATE(1, 2);
   for (std::size_t first = 1; first < 64; ++first) {
-    TrainRecord train = queued_train(1);
+    discovery::TrainRecord train = queued_train(1);
     for (std::size_t i = first; i < 64; ++i) {
       train.samples[i].arrived_ns += stall_ns * (i >= first + 9 ? stalls : 1);
     }
     CAPTURE(stall_ns, stalls, first);
-    const TrainRate rate = rate_of({train});
+    const discovery::TrainRate rate = discovery::rate_of({train});
     CHECK(static_cast<double>(rate.speed) == Approx(250e6).epsilon(0.01));
     CHECK(rate.window_ns < 19'000'000);
   }
 }
 
 TEST_CASE("the gaps between a card's bunches of packets are no stalls") {
-  const TrainRate rate = rate_of({queued_train(GENERATE(4U, 8U))});
+  const discovery::TrainRate rate = discovery::rate_of({queued_train(GENERATE(4U, 8U))});
   CHECK(static_cast<double>(rate.speed) == Approx(250e6).epsilon(0.1));
   CHECK(rate.window_ns > 15'000'000);
 }
 
 TEST_CASE("a sender that cannot fill the cable gives no reading") {
   SeededRandom random(2);
-  CHECK(rate_of({shaped_train(500'000'000, 150'000, random)}).speed == 0);
-  CHECK(rate_of({shaped_train(500'000'000, 100'000, random)}).speed == 0);
+  CHECK(discovery::rate_of({shaped_train(500'000'000, 150'000, random)}).speed == 0);
+  CHECK(discovery::rate_of({shaped_train(500'000'000, 100'000, random)}).speed == 0);
 }
 
 TEST_CASE("nearly equal speeds become equal, and unequal ones stay apart") {
-  CHECK(settle_speeds({249'100'000, 0, 251'000'000, 246'900'000, 229'400'000, 62'400'000}) ==
+  CHECK(discovery::settle_speeds(
+            {249'100'000, 0, 251'000'000, 246'900'000, 229'400'000, 62'400'000}) ==
         std::vector<Speed>{250'000'000, 0, 250'000'000, 250'000'000, 229'000'000, 62'500'000});
 }
 
@@ -97,39 +98,43 @@ TEST_CASE("nearly equal speeds become equal, and unequal ones stay apart") {
 struct MadeUpCluster {
   explicit MadeUpCluster(int hosts) {
     for (int host = 0; host < hosts; ++host) {
-      Host& made = survey.hosts.emplace_back();
+      discovery::Host& made = survey.hosts.emplace_back();
       made.name = "h" + std::to_string(host);
       made.seats = {{host}};
       made.management_device = "mgmt";
-      made.lockable_bytes = kEnoughLockableBytes;
+      made.lockable_bytes = discovery::kEnoughLockableBytes;
       survey.host_of.push_back(host);
     }
   }
-  Port& add(int host, const std::string& name, Speed gigabits, const std::string& address) {
-    survey.hosts[host].ports.push_back(static_cast<PortId>(survey.ports.size()));
-    Port port{.name = name,
-              .mtu = 9000,
-              .reported = gigabits * kGigabit,
-              .host = host,
-              .ipv4_works = true};
-    if (!address.empty()) port.addresses = {{IpAddress::parse(address), 24}};
+  discovery::Port& add(int host, const std::string& name, Speed gigabits,
+                       const std::string& address) {
+    survey.hosts[host].ports.push_back(static_cast<discovery::PortId>(survey.ports.size()));
+    discovery::Port port{.name = name,
+                         .mtu = 9000,
+                         .reported = gigabits * kGigabit,
+                         .host = host,
+                         .ipv4_works = true};
+    if (!address.empty()) port.addresses = {{os::IpAddress::parse(address), 24}};
     return survey.ports.emplace_back(port);
   }
-  void hear(const std::vector<PortId>& ports) {
-    std::vector<std::array<PortId, 2>> pairs(ports.size(), {ports[0], ports[0]});
+  void hear(const std::vector<discovery::PortId>& ports) {
+    std::vector<std::array<discovery::PortId, 2>> pairs(ports.size(), {ports[0], ports[0]});
     for (std::size_t i = 0; i < ports.size(); ++i) pairs[i][1] = ports[i];
-    join_segments(survey, pairs);
+    discovery::join_segments(survey, pairs);
   }
-  Wiring wiring() const { return assemble_wiring(survey, TransportKind::Auto); }
+  discovery::Wiring wiring() const {
+    return discovery::assemble_wiring(survey, control::TransportKind::Auto);
+  }
   std::string faults() const {
     std::string text;
-    for (const Problem& problem : diagnose(survey, wiring(), TransportKind::Auto)) {
-      if (problem.severity != Severity::Note) text += problem.text + "\n";
+    for (const discovery::Problem& problem :
+         discovery::diagnose(survey, wiring(), control::TransportKind::Auto)) {
+      if (problem.severity != discovery::Severity::Note) text += problem.text + "\n";
     }
     return text;
   }
 
-  Survey survey;
+  discovery::Survey survey;
 };
 
 // Ports 0, 1 and 3, 4 are the twins, whose subnets cross; 2 and 5 are management.
@@ -139,8 +144,8 @@ MadeUpCluster two_sparks() {
     cluster.survey.hosts[host].buses = {{"a", 101 * kGigabit}, {"b", 101 * kGigabit}};
     const std::string last = "." + std::to_string(host + 1);
     for (int twin = 0; twin < 2; ++twin) {
-      Port& port = cluster.add(host, twin == 0 ? "enp1" : "enP2p1", 200,
-                               "10.0." + std::to_string(twin ^ host) + last);
+      discovery::Port& port = cluster.add(host, twin == 0 ? "enp1" : "enP2p1", 200,
+                                          "10.0." + std::to_string(twin ^ host) + last);
       port.bus = twin;
       port.connector = 1;
     }
@@ -153,7 +158,7 @@ MadeUpCluster two_sparks() {
 TEST_CASE("twins that hear each other are one cable on two PCIe links") {
   MadeUpCluster cluster = two_sparks();
   cluster.hear({0, 1, 3, 4});
-  const Wiring wiring = cluster.wiring();
+  const discovery::Wiring wiring = cluster.wiring();
   REQUIRE(wiring.topology.cables.size() == 3);
   for (int twin = 0; twin < 2; ++twin) {
     const Cable& cable = wiring.topology.cables[twin];
@@ -171,7 +176,7 @@ TEST_CASE("a file's plain cable takes both twins, at half its speed each") {
   const std::string ends = GENERATE(R"("a", "b")", R"("h0:enp1", "h1:enp1")");
   const Topology file =
       parse_topology("[[link]]\nends = [" + ends + "]\nspeed = \"200G\"\n", "file");
-  const Match match = match_wiring(file, cluster.survey, cluster.wiring());
+  const discovery::Match match = discovery::match_wiring(file, cluster.survey, cluster.wiring());
   CHECK(match.mismatches.empty());
   CHECK(match.extra.empty());
   const std::vector<Cable>& cables = match.wiring.topology.cables;
@@ -185,19 +190,19 @@ TEST_CASE("a file's plain cable takes both twins, at half its speed each") {
 
 TEST_CASE("Sparks with no cable between them are not healthy") {
   MadeUpCluster cluster = two_sparks();
-  for (const PortId id : {0, 1, 3, 4}) {
-    Port& port = cluster.survey.ports[id];
+  for (const discovery::PortId id : {0, 1, 3, 4}) {
+    discovery::Port& port = cluster.survey.ports[id];
     port.carrier = false;
     port.addresses.clear();
   }
   CHECK(cluster.faults().empty());
-  for (const PortId id : {0, 3}) cluster.survey.ports[id].rdma_device = "rocep1";
+  for (const discovery::PortId id : {0, 3}) cluster.survey.ports[id].rdma_device = "rocep1";
   CHECK_THAT(cluster.faults(), has_text("management network carries all data"));
 }
 
 TEST_CASE("a fault on a Spark is named") {
   MadeUpCluster cluster = two_sparks();
-  std::vector<Port>& ports = cluster.survey.ports;
+  std::vector<discovery::Port>& ports = cluster.survey.ports;
   cluster.hear({0, 4});
   SECTION("a twin without an address") {
     ports[1].addresses.clear();
@@ -217,10 +222,11 @@ TEST_CASE("a fault on a Spark is named") {
   }
   SECTION("a PCIe link that has trained at half its width") {
     const auto is_noted = [&] {
-      const std::vector<Problem> all =
-          diagnose(cluster.survey, cluster.wiring(), TransportKind::Auto);
-      return std::any_of(all.begin(), all.end(),
-                         [](const Problem& problem) { return problem.kind == "narrow-pcie"; });
+      const std::vector<discovery::Problem> all =
+          discovery::diagnose(cluster.survey, cluster.wiring(), control::TransportKind::Auto);
+      return std::any_of(all.begin(), all.end(), [](const discovery::Problem& problem) {
+        return problem.kind == "narrow-pcie";
+      });
     };
     CHECK_FALSE(is_noted());
     cluster.survey.hosts[0].buses[1].speed = 50 * kGigabit;
@@ -260,25 +266,26 @@ TEST_CASE("probes go only to other hosts' addresses on the port's own link") {
     cluster.add(host, "docker0", 10, "172.17.0.1");
     cluster.add(host, "eth", 10, host == 2 ? "10.0.9.3" : "10.0.0." + std::to_string(host + 1));
   }
-  CHECK(candidates_of(cluster.survey, 0, false).empty());
-  const std::vector<Aim> aims = candidates_of(cluster.survey, 1, false);
+  CHECK(discovery::candidates_of(cluster.survey, 0, false).empty());
+  const std::vector<discovery::Aim> aims = discovery::candidates_of(cluster.survey, 1, false);
   REQUIRE(aims.size() == 1);
   CHECK(aims[0].addresses.to.text() == "10.0.0.2");
 }
 
 TEST_CASE("a large switch is sampled, and no host sends or hears two flows at once") {
   MadeUpCluster cluster(40);
-  std::vector<std::array<PortId, 2>> pairs;
-  for (PortId port = 0; port < 120; ++port) {
+  std::vector<std::array<discovery::PortId, 2>> pairs;
+  for (discovery::PortId port = 0; port < 120; ++port) {
     cluster.add(port / 3, "eth" + std::to_string(port % 3), 100, "");
     pairs.push_back({0, port});
   }
-  join_segments(cluster.survey, pairs);
-  std::vector<Trial> trials;
-  for (const Flow& flow : sample_flows(cluster.survey)) trials.push_back({flow});
+  discovery::join_segments(cluster.survey, pairs);
+  std::vector<discovery::Trial> trials;
+  for (const discovery::Flow& flow : discovery::sample_flows(cluster.survey))
+    trials.push_back({flow});
   CHECK(trials.size() == 120);
-  std::set<PortId> sent, heard;
-  for (const std::vector<std::size_t>& step : schedule_trials(cluster.survey, trials)) {
+  std::set<discovery::PortId> sent, heard;
+  for (const std::vector<std::size_t>& step : discovery::schedule_trials(cluster.survey, trials)) {
     std::set<int> senders, hearers;
     for (const std::size_t trial : step) {
       senders.insert(*sent.insert(trials[trial][0].from).first / 3);
@@ -291,7 +298,7 @@ TEST_CASE("a large switch is sampled, and no host sends or hears two flows at on
 
 TEST_CASE("a file is matched by name, else by position, and its cables are checked") {
   MadeUpCluster cluster(3);
-  for (PortId port = 0; port < 6; ++port)
+  for (discovery::PortId port = 0; port < 6; ++port)
     cluster.add(port / 2, "p" + std::to_string(port % 2), 100, "");
   cluster.hear({0, 2});
   cluster.hear({3, 4});
@@ -299,9 +306,9 @@ TEST_CASE("a file is matched by name, else by position, and its cables are check
     const std::string speed = "]\nspeed = \"25G\"\n";
     const Topology file = parse_topology(
         "[[link]]\nends = [" + first + speed + "[[link]]\nends = [" + second + speed, "file");
-    return match_wiring(file, cluster.survey, cluster.wiring());
+    return discovery::match_wiring(file, cluster.survey, cluster.wiring());
   };
-  const Match named = match(R"("H1.lan:p1", "h2")", R"("H1.lan", "h0:Port 1")");
+  const discovery::Match named = match(R"("H1.lan:p1", "h2")", R"("H1.lan", "h0:Port 1")");
   CHECK(named.mismatches.empty());
   CHECK(named.wiring.ends[0].ports == std::array{3, 4});
   CHECK(named.wiring.topology.nodes[0].seats[0].rank == 1);
@@ -309,21 +316,22 @@ TEST_CASE("a file is matched by name, else by position, and its cables are check
   CHECK(match(R"("a", "b")", R"("b", "c")").mismatches.empty());
   CHECK(match(R"("a:p1", "b")", R"("b", "c")").mismatches.at(0).fix ==
         "move the plug from h0:p0 to h0:p1");
-  const Match wrong = match(R"("a", "b")", R"("a", "c")");
+  const discovery::Match wrong = match(R"("a", "b")", R"("a", "c")");
   CHECK(wrong.mismatches.at(0).text == "no cable joins h0 and h2");
   CHECK(wrong.extra == std::vector<std::string>{"h1:p1 to h2:p0"});
   CHECK_THROWS_WITH(match(R"("a", "b")", R"("a", "b")"), has_text("has 2 hosts"));
 }
 
 TEST_CASE("ranks are seated by host, and a difference in version is named") {
-  std::vector<RankCard> cards(5, {"box", 1, 1, {0b11}, {"0.1.0"}});
+  std::vector<discovery::RankCard> cards(5, {"box", 1, 1, {0b11}, {"0.1.0"}});
   cards[1].host = cards[3].host = 2;
-  const Survey survey = seat_ranks(cards);
+  const discovery::Survey survey = discovery::seat_ranks(cards);
   CHECK(survey.host_of == std::vector{0, 1, 0, 1, 0});
   CHECK(survey.hosts[0].name != survey.hosts[1].name);
   CHECK(survey.crowding == 3);
   cards[3].terms = {"0.2.0"};
-  CHECK_THROWS_WITH(check_agreement(cards), has_text("version") && has_text("0.2.0 for rank 3"));
+  CHECK_THROWS_WITH(discovery::check_agreement(cards),
+                    has_text("version") && has_text("0.2.0 for rank 3"));
 }
 
 TEST_CASE("hwloc's tree gives the buses that ports and ranks share") {

@@ -8,9 +8,9 @@
 
 namespace meshccl::testing {
 
-inline const EndpointRequest kLoopbackEnd{.interface = "lo", .address = "127.0.0.1"};
+inline const transport::EndpointRequest kLoopbackEnd{.interface = "lo", .address = "127.0.0.1"};
 
-inline LinkPair connect_ends(Endpoint& a, Endpoint& b) {
+inline LinkPair connect_ends(transport::Endpoint& a, transport::Endpoint& b) {
   constexpr std::chrono::seconds kLimit(60);
   const std::string offer_a = a.offer(), offer_b = b.offer();
   auto far = std::async(std::launch::async, [&] { return b.connect(offer_a, kLimit); });
@@ -20,9 +20,9 @@ inline LinkPair connect_ends(Endpoint& a, Endpoint& b) {
   return pair;
 }
 
-inline LinkPair connect_pair(const std::shared_ptr<RdmaTransport>& transport,
-                             const EndpointRequest& a = kLoopbackEnd,
-                             EndpointRequest b = kLoopbackEnd) {
+inline LinkPair connect_pair(const std::shared_ptr<transport::RdmaTransport>& transport,
+                             const transport::EndpointRequest& a = kLoopbackEnd,
+                             transport::EndpointRequest b = kLoopbackEnd) {
   b.passive = true;
   LinkPair pair = connect_ends(*transport->open(a), *transport->open(b));
   pair.register_memory = [transport](void* data, std::size_t bytes) {
@@ -32,7 +32,8 @@ inline LinkPair connect_pair(const std::shared_ptr<RdmaTransport>& transport,
 }
 
 /// As on a rank that has many links, and so smaller slots.
-inline EndpointRequest with_links(int links, EndpointRequest request = kLoopbackEnd) {
+inline transport::EndpointRequest with_links(int links,
+                                             transport::EndpointRequest request = kLoopbackEnd) {
   request.links = links;
   return request;
 }

@@ -7,25 +7,26 @@
 namespace meshccl::testing {
 
 std::vector<LinkMaker> link_makers() {
-  const EndpointRequest ipv6{.interface = "lo", .address = "::1", .links = 16};
-  return {{.name = "libfabric tcp", .make = [] { return connect_pair(load_fabric("tcp")); }},
-          {.name = "libfabric tcp on IPv6, quarter slots",
-           .make = [=] { return connect_pair(load_fabric("tcp"), ipv6, ipv6); },
-           .slow = true}};
+  const transport::EndpointRequest ipv6{.interface = "lo", .address = "::1", .links = 16};
+  return {
+      {.name = "libfabric tcp", .make = [] { return connect_pair(transport::load_fabric("tcp")); }},
+      {.name = "libfabric tcp on IPv6, quarter slots",
+       .make = [=] { return connect_pair(transport::load_fabric("tcp"), ipv6, ipv6); },
+       .slow = true}};
 }
 
 TEST_CASE("libfabric lists loopback, and falls back to tcp where there are no verbs", "[fabric]") {
-  const auto transport = load_fabric("");
+  const auto transport = transport::load_fabric("");
   const auto ports = transport->ports();
-  CHECK(std::count_if(ports.begin(), ports.end(), [](const RdmaPort& port) {
+  CHECK(std::count_if(ports.begin(), ports.end(), [](const transport::RdmaPort& port) {
           return port.interface == "lo" && port.active;
         }) == 1);
   CHECK(connect_pair(transport).a->traits().transport == "fabric");
 }
 
 TEST_CASE("a listener turns away whoever has not seen its offer", "[fabric]") {
-  const auto transport = load_fabric("tcp");
-  EndpointRequest passive = kLoopbackEnd;
+  const auto transport = transport::load_fabric("tcp");
+  transport::EndpointRequest passive = kLoopbackEnd;
   passive.passive = true;
   const auto listener = transport->open(passive), invited = transport->open(kLoopbackEnd);
   const std::string offer = listener->offer(), answer = invited->offer();
@@ -40,12 +41,13 @@ TEST_CASE("a listener turns away whoever has not seen its offer", "[fabric]") {
 }
 
 TEST_CASE("a libfabric request that cannot be met says why", "[fabric]") {
-  CHECK_THROWS_WITH(load_fabric("psm2"), has_text("not on 'psm2'"));
-  CHECK_THROWS_WITH(load_fabric("verbs")->open(kLoopbackEnd), has_text("no verbs provider"));
-  const auto transport = load_fabric("tcp");
+  CHECK_THROWS_WITH(transport::load_fabric("psm2"), has_text("not on 'psm2'"));
+  CHECK_THROWS_WITH(transport::load_fabric("verbs")->open(kLoopbackEnd),
+                    has_text("no verbs provider"));
+  const auto transport = transport::load_fabric("tcp");
   CHECK_THROWS_WITH(transport->open({.interface = "ib0"}), has_text("ib0 has none"));
 
-  EndpointRequest passive = kLoopbackEnd;
+  transport::EndpointRequest passive = kLoopbackEnd;
   passive.passive = true;
   const std::chrono::milliseconds limit(50);
   CHECK_THROWS_WITH(

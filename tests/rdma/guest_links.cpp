@@ -14,10 +14,10 @@ std::vector<LinkMaker> link_makers() {
     return std::string(value);
   };
   const std::string mode = variable("RDMA_MODE");
-  static const auto transport =
-      mode == "fabric" ? load_fabric("verbs") : load_verbs(mode == "verbs-uc");
+  static const auto transport = mode == "fabric" ? transport::load_fabric("verbs")
+                                                 : transport::load_verbs(mode == "verbs-uc");
   // Half-size slots, so that frames travel both whole and in fragments.
-  const EndpointRequest end{variable("RDMA_INTERFACE"), variable("RDMA_ADDRESS")};
+  const transport::EndpointRequest end{variable("RDMA_INTERFACE"), variable("RDMA_ADDRESS")};
   const auto make = [=] {
     LinkPair pair = connect_pair(transport, with_links(8, end), end);
     REQUIRE(pair.a->traits().transport == mode);

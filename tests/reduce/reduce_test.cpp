@@ -14,7 +14,7 @@
 #include <xmmintrin.h>
 #endif
 
-namespace meshccl {
+namespace meshccl::reduce {
 namespace {
 
 using enum DataType;
@@ -244,4 +244,4 @@ TEST_CASE("operators that mean nothing for a type are refused") {
   CHECK(can_reduce(Int16, Avg));
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::reduce

@@ -23,15 +23,15 @@ void add_management_network(Topology& topology) {
 
 }  // namespace
 
-class SimCluster::SimConnector final : public Connector {
+class SimCluster::SimConnector final : public transport::Connector {
  public:
   void dial(LinkId id) override { dials.push_back(id); }
-  std::vector<Connection> take() override { return std::exchange(ready, {}); }
+  std::vector<transport::Connection> take() override { return std::exchange(ready, {}); }
   void on_ready(std::function<void()>) override {}
   std::shared_ptr<void> register_memory(void*, std::size_t) override { return nullptr; }
 
   std::vector<LinkId> dials;
-  std::vector<Connection> ready;
+  std::vector<transport::Connection> ready;
 };
 
 SimCluster::SimCluster(const std::string& shape, SimOptions options)
@@ -45,13 +45,14 @@ SimCluster::SimCluster(const std::string& shape, SimOptions options)
   std::vector<Rank> ranks(size());
   std::iota(ranks.begin(), ranks.end(), 0);
   for (const Rank rank : ranks) {
-    EngineSetup setup{network_, rank, options_.planning};
+    engine::EngineSetup setup{network_, rank, options_.planning};
     setup.log.sink = [this](LogLevel, const std::string& line) { log.push_back(line); };
     setup.helpers = options_.crew ? 2 : 0;
     connectors_.push_back(std::make_unique<SimConnector>());
-    engines_.push_back(std::make_unique<Engine>(setup, *connectors_.back()));
+    engines_.push_back(std::make_unique<engine::Engine>(setup, *connectors_.back()));
     engines_.back()->crew().engage(true);
-    worlds_.push_back(&engines_.back()->create_group(Engine::kWorldId, ranks, options_.timeout));
+    worlds_.push_back(
+        &engines_.back()->create_group(engine::Engine::kWorldId, ranks, options_.timeout));
   }
   step();
   step();
@@ -91,7 +92,7 @@ void SimCluster::step() {
   idle_rounds_ = moved ? 0 : idle_rounds_ + 1;
   if (idle_rounds_ < kIdleRoundsPerTick && ++rounds_ < kBusyRoundsPerTick) return;
   idle_rounds_ = rounds_ = 0;
-  const Millis tick = EngineSetup{}.timers.tick;
+  const channel::Millis tick = engine::EngineSetup{}.timers.tick;
   now_ += tick;
   for (Rank rank = 0; rank < size(); ++rank) {
     if (!engines_[rank] || paused_[rank]) continue;
@@ -100,19 +101,19 @@ void SimCluster::step() {
   }
 }
 
-void SimCluster::run_for(Millis span) {
-  for (const Millis end = now_ + span; now_ < end;) step();
+void SimCluster::run_for(channel::Millis span) {
+  for (const channel::Millis end = now_ + span; now_ < end;) step();
 }
 
-Operation& SimCluster::start(Rank rank, Group& group, const Call& call) {
-  const Arguments arguments = check_call(call, group.rank(), group.size());
-  for (const Millis limit = now_ + std::chrono::minutes(2); now_ < limit;) {
-    if (Operation* operation = group.submit(call, arguments)) {
+engine::Operation& SimCluster::start(Rank rank, engine::Group& group, const Call& call) {
+  const engine::Arguments arguments = engine::check_call(call, group.rank(), group.size());
+  for (const channel::Millis limit = now_ + std::chrono::minutes(2); now_ < limit;) {
+    if (engine::Operation* operation = group.submit(call, arguments)) {
       started_.emplace_back(rank, operation);
       return *operation;
     }
-    if (const std::shared_ptr<PlanCache> cache = group.plans(arguments)) {
-      PlanCache::Planned planned = cache->plan(arguments);
+    if (const std::shared_ptr<engine::PlanCache> cache = group.plans(arguments)) {
+      engine::PlanCache::Planned planned = cache->plan(arguments);
       if (options_.tiling) planned.choice.tiling = *options_.tiling;
       cache->add(arguments, planned, engine(rank).mesh());
     } else {
@@ -123,7 +124,7 @@ Operation& SimCluster::start(Rank rank, Group& group, const Call& call) {
 }
 
 std::vector<std::string> SimCluster::finish() {
-  const Millis limit = now_ + std::chrono::minutes(2);
+  const channel::Millis limit = now_ + std::chrono::minutes(2);
   std::vector<std::string> errors;
   for (const auto& [rank, operation] : std::exchange(started_, {})) {
     while (engines_[rank] && !operation->done()) {

@@ -15,7 +15,7 @@ struct SimOptions {
   unsigned delay_percent = 30;
   bool management = false;  ///< Adds a standby network.
   bool crew = false;        ///< Serves the bulk lanes from helper threads.
-  Millis timeout = std::chrono::minutes(1);
+  channel::Millis timeout = std::chrono::minutes(1);
   /// Replaces the planner's tiling, so that a few elements make many tiles.
   std::optional<Tiling> tiling = {};
 };
@@ -27,20 +27,20 @@ class SimCluster {
 
   int size() const { return network_->ranks(); }
   const Network& network() const { return *network_; }
-  Engine& engine(Rank rank) { return *engines_[rank]; }
-  Group& world(Rank rank) { return *worlds_[rank]; }
-  Millis now() const { return now_; }
+  engine::Engine& engine(Rank rank) { return *engines_[rank]; }
+  engine::Group& world(Rank rank) { return *worlds_[rank]; }
+  channel::Millis now() const { return now_; }
   /// Frames sent over a link so far, either way.
   std::uint64_t frames(LinkId link) const { return cables_[link] ? cables_[link]->frames : 0; }
 
-  Operation& start(Rank rank, const Call& call) { return start(rank, world(rank), call); }
-  Operation& start(Rank rank, Group& group, const Call& call);
+  engine::Operation& start(Rank rank, const Call& call) { return start(rank, world(rank), call); }
+  engine::Operation& start(Rank rank, engine::Group& group, const Call& call);
   /// Makes finish() wait for an operation that began in another way.
-  void await(Rank rank, Operation& operation) { started_.emplace_back(rank, &operation); }
+  void await(Rank rank, engine::Operation& operation) { started_.emplace_back(rank, &operation); }
   /// Steps until all that were started are done, and returns their errors in that order, "" for
   /// none. Throws if that takes two simulated minutes.
   std::vector<std::string> finish();
-  void run_for(Millis span);
+  void run_for(channel::Millis span);
   void step();
 
   /// Broken fails both ends at once; Silent only stops frames; Up plugs the cable back.
@@ -62,11 +62,11 @@ class SimCluster {
   std::vector<SimCable::State> states_;
   std::vector<std::shared_ptr<SimCable>> cables_;
   std::vector<std::unique_ptr<SimConnector>> connectors_;
-  std::vector<std::unique_ptr<Engine>> engines_;
-  std::vector<Group*> worlds_;
+  std::vector<std::unique_ptr<engine::Engine>> engines_;
+  std::vector<engine::Group*> worlds_;
   std::vector<bool> paused_;
-  std::vector<std::pair<Rank, Operation*>> started_;
-  Millis now_{0};
+  std::vector<std::pair<Rank, engine::Operation*>> started_;
+  channel::Millis now_{0};
   int idle_rounds_ = 0, rounds_ = 0;
 };
 

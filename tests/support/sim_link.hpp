@@ -16,7 +16,7 @@ namespace meshccl::testing {
 struct SimCable {
   enum class State { Up, Silent, Broken };
   struct Frame {
-    FrameHeader header;
+    transport::FrameHeader header;
     std::vector<std::byte> payload;
   };
 
@@ -32,13 +32,14 @@ struct SimCable {
   std::minstd_rand random;
 };
 
-class SimLink final : public Link {
+class SimLink final : public transport::Link {
  public:
   SimLink(std::shared_ptr<SimCable> cable, int side)
-      : Link({"sim", false, cable->lossless}), cable_(std::move(cable)), side_(side) {}
+      : transport::Link({"sim", false, cable->lossless}), cable_(std::move(cable)), side_(side) {}
   ~SimLink() override { cable_->closed[side_] = true; }
 
-  bool send(Lane lane, const FrameHeader& header, const std::byte* payload) override {
+  bool send(transport::Lane lane, const transport::FrameHeader& header,
+            const std::byte* payload) override {
     auto& queue = cable_->toward[1 - side_][static_cast<int>(lane)];
     if (failed() || queue.size() >= kFramesInFlight || cable_->chance(cable_->delay_percent)) {
       return false;
@@ -48,7 +49,7 @@ class SimLink final : public Link {
     return true;
   }
 
-  bool poll(Lane lane, LinkSink& sink) override {
+  bool poll(transport::Lane lane, transport::LinkSink& sink) override {
     auto& lanes = cable_->toward[side_];
     auto& queue = lanes[static_cast<int>(lane)];
     if (cable_->state == SimCable::State::Broken) fail("the cable was pulled");
@@ -56,13 +57,13 @@ class SimLink final : public Link {
     if (cable_->closed[1 - side_] && lanes[0].empty() && lanes[1].empty()) {
       fail("the peer closed the link");
     }
-    if (lane == Lane::Bulk) place_ahead(queue, sink);
+    if (lane == transport::Lane::Bulk) place_ahead(queue, sink);
     if (queue.empty() || cable_->chance(cable_->delay_percent)) return false;
 
     const SimCable::Frame frame = std::move(queue.front());
     queue.pop_front();
     Landing landing;
-    if (lane == Lane::Bulk && !landings_.empty()) {
+    if (lane == transport::Lane::Bulk && !landings_.empty()) {
       landing = landings_.front();
       landings_.pop_front();
     }
@@ -75,7 +76,7 @@ class SimLink final : public Link {
   void revoke() override {
     for (Landing& landing : landings_) landing.revoked |= landing.at != nullptr;
   }
-  int descriptor(Lane) const override { return -1; }
+  int descriptor(transport::Lane) const override { return -1; }
   bool arm() override { return false; }
 
  private:
@@ -87,9 +88,9 @@ class SimLink final : public Link {
   };
 
   // As an RDMA link does, it asks for places several frames ahead, and dirties them early.
-  void place_ahead(const std::deque<SimCable::Frame>& queue, LinkSink& sink) {
+  void place_ahead(const std::deque<SimCable::Frame>& queue, transport::LinkSink& sink) {
     while (landings_.size() < queue.size() && !cable_->chance(cable_->delay_percent)) {
-      const FrameHeader& header = queue[landings_.size()].header;
+      const transport::FrameHeader& header = queue[landings_.size()].header;
       std::byte* at = header.length > 0 ? sink.place(header) : nullptr;
       if (at != nullptr) std::memset(at, 0xa5, header.length / 2);
       landings_.push_back({at});

@@ -14,7 +14,7 @@ namespace meshccl::testing {
 /// The two ends of a connected link, both driven by the test's one thread.
 struct LinkPair {
   std::shared_ptr<void> keep;  ///< Whatever must outlive the links.
-  std::unique_ptr<Link> a, b;
+  std::unique_ptr<transport::Link> a, b;
   /// If set, the suite registers the memory of some cases with it, for both ends.
   std::function<std::shared_ptr<void>(void*, std::size_t)> register_memory = {};
 };

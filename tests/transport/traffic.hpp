@@ -16,7 +16,7 @@ namespace meshccl::testing {
 /// Frame n's payload starts at an offset of its own in these bytes.
 inline std::vector<std::byte>& noise() {
   static std::vector<std::byte> bytes = [] {
-    std::vector<std::byte> made(kMaxPayloadBytes + 4096);
+    std::vector<std::byte> made(transport::kMaxPayloadBytes + 4096);
     std::uint32_t state = 1;
     for (std::byte& byte : made) byte = std::byte((state = state * 1664525 + 1013904223) >> 24);
     return made;
@@ -27,7 +27,7 @@ inline std::vector<std::byte>& noise() {
 inline const std::byte* payload_of(std::uint32_t number) { return &noise()[number * 37 % 4096]; }
 
 /// Fields change at different rates, as they do in real traffic.
-inline FrameHeader header_of(std::uint32_t number, std::uint32_t length) {
+inline transport::FrameHeader header_of(std::uint32_t number, std::uint32_t length) {
   const auto slow = static_cast<std::uint16_t>(number / 3);
   return {.length = length,
           .kind = static_cast<std::uint8_t>(number / 7),
@@ -41,20 +41,20 @@ inline FrameHeader header_of(std::uint32_t number, std::uint32_t length) {
 }
 
 /// One end of a link: it sends what is queued, and checks what arrives.
-class End final : public LinkSink {
+class End final : public transport::LinkSink {
  public:
-  explicit End(Link& link) : link_(link) {}
+  explicit End(transport::Link& link) : link_(link) {}
 
-  void queue(Lane lane, std::uint32_t length) { state(lane).queued.push_back(length); }
-  std::size_t queued(Lane lane) { return state(lane).queued.size(); }
-  std::uint32_t sent(Lane lane) { return state(lane).sent; }
-  std::uint32_t received(Lane lane) { return state(lane).received; }
+  void queue(transport::Lane lane, std::uint32_t length) { state(lane).queued.push_back(length); }
+  std::size_t queued(transport::Lane lane) { return state(lane).queued.size(); }
+  std::uint32_t sent(transport::Lane lane) { return state(lane).sent; }
+  std::uint32_t received(transport::Lane lane) { return state(lane).received; }
 
   /// Sends until the queue is empty, which gives true, or the link refuses.
-  bool flush(Lane lane) {
+  bool flush(transport::Lane lane) {
     LaneState& out = state(lane);
     for (; !out.queued.empty(); out.queued.pop_front(), ++out.sent) {
-      const FrameHeader header = header_of(out.sent, out.queued.front());
+      const transport::FrameHeader header = header_of(out.sent, out.queued.front());
       const std::byte* payload = header.length == 0 ? nullptr : payload_of(out.sent);
       if (!transient || header.length == 0) {
         if (!link_.send(lane, header, payload)) return false;
@@ -68,18 +68,18 @@ class End final : public LinkSink {
     return true;
   }
 
-  bool poll(Lane lane) { return link_.poll(lane, *this); }
+  bool poll(transport::Lane lane) { return link_.poll(lane, *this); }
 
   bool step() {
     bool moved = false;
-    for (const Lane lane : kLanes) {
+    for (const transport::Lane lane : transport::kLanes) {
       flush(lane);
       moved |= poll(lane);
     }
     return moved;
   }
 
-  std::byte* place(const FrameHeader& header) override {
+  std::byte* place(const transport::FrameHeader& header) override {
     wrong += header.sequence < next_to_place_;
     next_to_place_ = header.sequence + 1;
     std::byte* const target = placer ? placer(header) : nullptr;
@@ -87,14 +87,15 @@ class End final : public LinkSink {
     return target;
   }
 
-  void deliver(Lane lane, const FrameHeader& header, const std::byte* payload) override {
+  void deliver(transport::Lane lane, const transport::FrameHeader& header,
+               const std::byte* payload) override {
     LaneState& in = state(lane);
-    const FrameHeader expected = header_of(header.sequence, header.length);
+    const transport::FrameHeader expected = header_of(header.sequence, header.length);
     wrong += may_skip ? header.sequence < in.next : header.sequence != in.next;
     wrong += std::memcmp(&header, &expected, sizeof header) != 0;
     wrong +=
         header.length != 0 && std::memcmp(payload, payload_of(header.sequence), header.length) != 0;
-    if (lane == Lane::Bulk) {
+    if (lane == transport::Lane::Bulk) {
       if (const auto entry = placed.extract(header.sequence)) wrong += entry.mapped() != payload;
     }
     in.next = header.sequence + 1;
@@ -105,8 +106,8 @@ class End final : public LinkSink {
 
   bool transient = false;  ///< Each try sends from a new copy, which is then spoilt.
   bool may_skip = false;   ///< Frames may be missing.
-  std::function<std::byte*(const FrameHeader&)> placer;
-  std::function<void(Lane, const FrameHeader&)> on_frame;
+  std::function<std::byte*(const transport::FrameHeader&)> placer;
+  std::function<void(transport::Lane, const transport::FrameHeader&)> on_frame;
   std::map<std::uint32_t, std::byte*> placed;  ///< Given to the link, and not yet delivered.
   std::size_t wrong = 0, bytes_received = 0;
 
@@ -115,9 +116,9 @@ class End final : public LinkSink {
     std::deque<std::uint32_t> queued;
     std::uint32_t sent = 0, received = 0, next = 0;
   };
-  LaneState& state(Lane lane) { return lanes_[static_cast<std::size_t>(lane)]; }
+  LaneState& state(transport::Lane lane) { return lanes_[static_cast<std::size_t>(lane)]; }
 
-  Link& link_;
+  transport::Link& link_;
   std::array<LaneState, 2> lanes_;
   std::uint32_t next_to_place_ = 0;
 };

@@ -6,16 +6,16 @@
 
 #include "topology/units.hpp"
 
-namespace meshccl::tools {
+namespace meshccl::doctor {
 namespace {
 
 void keep_least(Speed& least, Speed speed) {
   if (speed != 0 && (least == 0 || speed < least)) least = speed;
 }
 
-std::string address_list(const Port& port) {
+std::string address_list(const discovery::Port& port) {
   std::string text;
-  for (const Subnet& subnet : port.addresses) {
+  for (const os::Subnet& subnet : port.addresses) {
     if (subnet.address.is_scoped() && port.addresses.size() > 1) continue;
     text += (text.empty() ? "" : " ") + subnet.text();
   }
@@ -24,9 +24,9 @@ std::string address_list(const Port& port) {
 
 }  // namespace
 
-std::vector<CableFacts> cable_facts(const Examination& found) {
+std::vector<CableFacts> cable_facts(const join::Examination& found) {
   const Topology& topology = found.wiring.topology;
-  const TransportKind asked = found.settings.transport;
+  const control::TransportKind asked = found.settings.transport;
   std::vector<CableFacts> all;
   for (std::size_t index = 0; index < topology.cables.size(); ++index) {
     const Cable& cable = topology.cables[index];
@@ -39,27 +39,28 @@ std::vector<CableFacts> cable_facts(const Examination& found) {
     for (int side = 0; side < 2; ++side) {
       const CableEnd& end = cable.ends[side];
       facts.ends[side] = topology.nodes[end.node].name + (end.port.empty() ? "" : ":" + end.port);
-      const PortId id = found.wiring.ends[index].ports[side];
-      if (id == kNoPort) continue;
-      const Port& port = found.survey.ports[id];
-      const int mtu = port.segment == kNoSegment ? port.mtu : found.survey.path_mtu(id, id);
+      const discovery::PortId id = found.wiring.ends[index].ports[side];
+      if (id == discovery::kNoPort) continue;
+      const discovery::Port& port = found.survey.ports[id];
+      const int mtu =
+          port.segment == discovery::kNoSegment ? port.mtu : found.survey.path_mtu(id, id);
       facts.mtu = facts.mtu == 0 ? mtu : std::min(facts.mtu, mtu);
       keep_least(facts.reported, port.reported);
       keep_least(facts.measured, port.measured != 0 ? port.measured : port.rdma_measured);
       rdma = rdma && port.rdma_works;
     }
-    facts.transport = cable.standby                    ? "tcp"
-                      : asked == TransportKind::Fabric ? "fabric"
-                      : rdma                           ? "verbs"
-                                                       : "tcp";
+    facts.transport = cable.standby                             ? "tcp"
+                      : asked == control::TransportKind::Fabric ? "fabric"
+                      : rdma                                    ? "verbs"
+                                                                : "tcp";
     all.push_back(std::move(facts));
   }
   return all;
 }
 
-const char* port_use(const Examination& found, PortId port) {
+const char* port_use(const join::Examination& found, discovery::PortId port) {
   for (std::size_t cable = 0; cable < found.wiring.ends.size(); ++cable) {
-    const std::array<PortId, 2>& ports = found.wiring.ends[cable].ports;
+    const std::array<discovery::PortId, 2>& ports = found.wiring.ends[cable].ports;
     if (ports[0] != port && ports[1] != port) continue;
     return found.wiring.topology.cables[cable].standby ? "standby" : "planned";
   }
@@ -72,11 +73,12 @@ std::string show_speed(Speed speed) {
   return speed == 0 ? "-" : format_speed((speed + unit / 2) / unit * unit);
 }
 
-report::Section port_section(const Examination& found) {
+report::Section port_section(const join::Examination& found) {
   report::Section section{"Ports"};
   section.table.header = {"Port", "Use", "MTU", "Reported", "RDMA", "Bus", "Addresses"};
-  for (PortId id = 0; id < static_cast<PortId>(found.survey.ports.size()); ++id) {
-    const Port& port = found.survey.ports[id];
+  for (discovery::PortId id = 0; id < static_cast<discovery::PortId>(found.survey.ports.size());
+       ++id) {
+    const discovery::Port& port = found.survey.ports[id];
     const std::vector<Bus>& buses = found.survey.hosts[port.host].buses;
     section.table.rows.push_back(
         {found.survey.label(id), port_use(found, id), std::to_string(port.mtu),
@@ -88,7 +90,7 @@ report::Section port_section(const Examination& found) {
   return section;
 }
 
-report::Section cable_section(const Examination& found) {
+report::Section cable_section(const join::Examination& found) {
   report::Section section{"Cables"};
   section.table.header = {"From",     "To",      "Transport", "MTU",    "Reported",
                           "Measured", "Planned", "Latency",   "Twin of"};
@@ -115,19 +117,21 @@ report::Section cable_section(const Examination& found) {
 }
 
 // Not wrapped, so that a fix can be pasted.
-std::string problems_text(const std::vector<Problem>& problems) {
+std::string problems_text(const std::vector<discovery::Problem>& problems) {
   std::string text = "\n";
-  for (const Problem& problem : problems) {
-    text += fmt::format("{} [{}] {}\n", problem.severity == Severity::Note ? "Note" : "FAULT",
+  for (const discovery::Problem& problem : problems) {
+    text += fmt::format("{} [{}] {}\n",
+                        problem.severity == discovery::Severity::Note ? "Note" : "FAULT",
                         problem.kind, report::one_line(problem.text));
     if (!problem.fix.empty()) text += fmt::format("  Fix: {}\n", report::one_line(problem.fix));
   }
   return has_faults(problems) ? text : text + "No faults.\n";
 }
 
-bool has_faults(const std::vector<Problem>& problems) {
-  return std::any_of(problems.begin(), problems.end(),
-                     [](const Problem& problem) { return problem.severity != Severity::Note; });
+bool has_faults(const std::vector<discovery::Problem>& problems) {
+  return std::any_of(problems.begin(), problems.end(), [](const discovery::Problem& problem) {
+    return problem.severity != discovery::Severity::Note;
+  });
 }
 
-}  // namespace meshccl::tools
+}  // namespace meshccl::doctor

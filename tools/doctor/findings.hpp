@@ -1,11 +1,11 @@
 // What `meshccl doctor` and `meshccl topo` print.
 #pragma once
 
-#include "lib/bootstrap/examine.hpp"
 #include "lib/discovery/diagnose.hpp"
+#include "lib/join/examine.hpp"
 #include "tools/report/report.hpp"
 
-namespace meshccl::tools {
+namespace meshccl::doctor {
 
 /// One detected cable.
 struct CableFacts {
@@ -19,16 +19,17 @@ struct CableFacts {
   std::string twin;
 };
 
-std::vector<CableFacts> cable_facts(const Examination& found);
+std::vector<CableFacts> cable_facts(const join::Examination& found);
 /// "planned", "standby", "idle" or "down".
-const char* port_use(const Examination& found, PortId port);
+const char* port_use(const join::Examination& found, discovery::PortId port);
 
 /// Three figures, or "-" for unknown.
 std::string show_speed(Speed speed);
-report::Section port_section(const Examination& found);
-report::Section cable_section(const Examination& found);
-std::string problems_text(const std::vector<Problem>& problems);
-std::string findings_json(const Examination& found, const std::vector<Problem>& problems);
-bool has_faults(const std::vector<Problem>& problems);
+report::Section port_section(const join::Examination& found);
+report::Section cable_section(const join::Examination& found);
+std::string problems_text(const std::vector<discovery::Problem>& problems);
+std::string findings_json(const join::Examination& found,
+                          const std::vector<discovery::Problem>& problems);
+bool has_faults(const std::vector<discovery::Problem>& problems);
 
-}  // namespace meshccl::tools
+}  // namespace meshccl::doctor

@@ -2,7 +2,7 @@
 
 #include "tools/doctor/findings.hpp"
 
-namespace meshccl::tools {
+namespace meshccl::doctor {
 namespace {
 
 using FindingsJson = nlohmann::ordered_json;
@@ -15,8 +15,8 @@ FindingsJson text_or_null(const std::string& text) {
   return text.empty() ? FindingsJson() : FindingsJson(text);
 }
 
-FindingsJson port_findings(const Examination& found, PortId id) {
-  const Port& port = found.survey.ports[id];
+FindingsJson port_findings(const join::Examination& found, discovery::PortId id) {
+  const discovery::Port& port = found.survey.ports[id];
   FindingsJson json;
   json["name"] = port.name;
   json["use"] = port_use(found, id);
@@ -26,18 +26,19 @@ FindingsJson port_findings(const Examination& found, PortId id) {
   json["bus"] =
       text_or_null(port.bus == kNoBus ? "" : found.survey.hosts[port.host].buses[port.bus].name);
   json["addresses"] = FindingsJson::array();
-  for (const Subnet& subnet : port.addresses) json["addresses"].push_back(subnet.text());
+  for (const os::Subnet& subnet : port.addresses) json["addresses"].push_back(subnet.text());
   return json;
 }
 
-FindingsJson host_findings(const Examination& found, std::size_t index) {
-  const Host& host = found.survey.hosts[index];
+FindingsJson host_findings(const join::Examination& found, std::size_t index) {
+  const discovery::Host& host = found.survey.hosts[index];
   FindingsJson json;
   json["name"] = host.name;
   for (const Seat& seat : host.seats) json["ranks"].push_back(seat.rank);
   json["cap_gbps"] = in_units(found.wiring.topology.nodes[index].cap, 1e9);
   json["ports"] = FindingsJson::array();
-  for (const PortId port : host.ports) json["ports"].push_back(port_findings(found, port));
+  for (const discovery::PortId port : host.ports)
+    json["ports"].push_back(port_findings(found, port));
   return json;
 }
 
@@ -56,9 +57,9 @@ FindingsJson cable_findings(const CableFacts& cable) {
   return json;
 }
 
-FindingsJson problem_findings(const Problem& problem) {
+FindingsJson problem_findings(const discovery::Problem& problem) {
   FindingsJson json;
-  json["severity"] = problem.severity == Severity::Note ? "note" : "fault";
+  json["severity"] = problem.severity == discovery::Severity::Note ? "note" : "fault";
   json["kind"] = problem.kind;
   json["text"] = problem.text;
   json["fix"] = text_or_null(problem.fix);
@@ -67,7 +68,8 @@ FindingsJson problem_findings(const Problem& problem) {
 
 }  // namespace
 
-std::string findings_json(const Examination& found, const std::vector<Problem>& problems) {
+std::string findings_json(const join::Examination& found,
+                          const std::vector<discovery::Problem>& problems) {
   FindingsJson json;
   json["format"] = "meshccl-doctor";
   json["version"] = 1;
@@ -78,8 +80,9 @@ std::string findings_json(const Examination& found, const std::vector<Problem>& 
   }
   for (const CableFacts& cable : cable_facts(found))
     json["cables"].push_back(cable_findings(cable));
-  for (const Problem& problem : problems) json["problems"].push_back(problem_findings(problem));
+  for (const discovery::Problem& problem : problems)
+    json["problems"].push_back(problem_findings(problem));
   return json.dump(2, ' ', false, FindingsJson::error_handler_t::replace) + "\n";
 }
 
-}  // namespace meshccl::tools
+}  // namespace meshccl::doctor

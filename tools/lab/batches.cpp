@@ -6,7 +6,7 @@
 
 #include "topology/disjoint_sets.hpp"
 
-namespace meshccl::tools::lab {
+namespace meshccl::lab {
 namespace {
 
 // More than a TCP window, so that a slow cable delays packets and never drops them.
@@ -247,4 +247,4 @@ std::string rate_batch(const Layout& layout, int node, bool limited) {
   return text + out.text() + in.text();
 }
 
-}  // namespace meshccl::tools::lab
+}  // namespace meshccl::lab

@@ -8,7 +8,7 @@
 
 #include "tools/lab/layout.hpp"
 
-namespace meshccl::tools::lab {
+namespace meshccl::lab {
 
 /// For ip, in the lab's own namespace: every veth pair and bridge. `keepers` holds, by node, a
 /// process in each host's namespaces.
@@ -22,4 +22,4 @@ std::string route_batch(const Layout& layout, int host);
 /// For tc, where the node's ports are. Unless `limited`, only management is slowed.
 std::string rate_batch(const Layout& layout, int node, bool limited);
 
-}  // namespace meshccl::tools::lab
+}  // namespace meshccl::lab

@@ -15,7 +15,7 @@
 #include "tools/lab/namespaces.hpp"
 #include "topology/file.hpp"
 
-namespace meshccl::tools::lab {
+namespace meshccl::lab {
 namespace {
 
 constexpr std::size_t kLongestHost = 64;
@@ -31,7 +31,7 @@ std::string process_of(const Layout& layout, int node) {
 }
 
 void make_symlink(const std::string& path, const std::string& target) {
-  if (::symlink(target.c_str(), path.c_str()) != 0) throw_errno("cannot make " + path);
+  if (::symlink(target.c_str(), path.c_str()) != 0) launch::throw_errno("cannot make " + path);
 }
 
 void set_ipv6(const char* name, const char* value) {
@@ -176,7 +176,8 @@ void Lab::run_batch(const char* tool, int node, const std::string& batch) const 
   const std::string place = layout_.is_switch(node) ? "the switches" : layout_.name_of(node);
   const auto enter = [&] { enter_host(process_of(layout_, node)); };
   try {
-    run_tool({fmt::format("{} on {}", tool, place), {tool, "-batch", "-"}, {}, enter}, batch);
+    launch::run_tool({fmt::format("{} on {}", tool, place), {tool, "-batch", "-"}, {}, enter},
+                     batch);
   } catch (const Error& error) {
     throw Error(error.code(),
                 fmt::format("{}\nA lab needs iproute2, and the kernel modules that this loads: "
@@ -186,12 +187,13 @@ void Lab::run_batch(const char* tool, int node, const std::string& batch) const 
   }
 }
 
-Process Lab::on_host(int host, std::vector<std::string> command) const {
+launch::Process Lab::on_host(int host, std::vector<std::string> command) const {
   const auto position = std::find(layout_.hosts.begin(), layout_.hosts.end(), host);
-  Environment variables{{"MESHCCL_LAB_HOST", layout_.name_of(host)},
-                        {"MESHCCL_LAB_INDEX", std::to_string(position - layout_.hosts.begin())},
-                        {"MESHCCL_LAB_PORTS", ""},
-                        {"MESHCCL_LAB_CABLES", ""}};
+  launch::Environment variables{
+      {"MESHCCL_LAB_HOST", layout_.name_of(host)},
+      {"MESHCCL_LAB_INDEX", std::to_string(position - layout_.hosts.begin())},
+      {"MESHCCL_LAB_PORTS", ""},
+      {"MESHCCL_LAB_CABLES", ""}};
   for (const int each : layout_.hosts) {
     append_word(variables["MESHCCL_LAB_HOSTS"], layout_.name_of(each));
   }
@@ -239,7 +241,7 @@ void Lab::signal_rank(const std::string& rank, int signal) {
   if (!(std::ifstream(fmt::format("{}/rank{}", kLabFolder, rank)) >> process) || process <= 1) {
     throw Error(ErrorCode::InvalidArgument, fmt::format("this lab started no rank \"{}\"", rank));
   }
-  if (::kill(-process, signal) != 0) throw_errno("cannot signal rank " + rank);
+  if (::kill(-process, signal) != 0) launch::throw_errno("cannot signal rank " + rank);
 }
 
-}  // namespace meshccl::tools::lab
+}  // namespace meshccl::lab

@@ -7,7 +7,7 @@
 #include "tools/lab/layout.hpp"
 #include "tools/launch/process.hpp"
 
-namespace meshccl::tools::lab {
+namespace meshccl::lab {
 
 struct BuildOptions {
   bool limited = true;  ///< Cables, caps and buses keep to their speeds.
@@ -24,7 +24,7 @@ class Lab {
   const Layout& layout() const { return layout_; }
 
   /// `command` as it would run on a host, with that host's variables.
-  Process on_host(int host, std::vector<std::string> command) const;
+  launch::Process on_host(int host, std::vector<std::string> command) const;
 
   /// Openly, one end goes down and the other loses carrier. Silently, both ends stay up and drop
   /// all that arrives.
@@ -44,4 +44,4 @@ class Lab {
   Layout layout_;
 };
 
-}  // namespace meshccl::tools::lab
+}  // namespace meshccl::lab

@@ -9,7 +9,7 @@
 #include <meshccl/error.hpp>
 #include <set>
 
-namespace meshccl::tools::lab {
+namespace meshccl::lab {
 namespace {
 
 constexpr std::size_t kLongestDevice = 15;
@@ -257,4 +257,4 @@ int find_host(const Layout& layout, const std::string& name) {
               fmt::format("this lab has no host \"{}\"; `meshccl labctl cables` lists them", name));
 }
 
-}  // namespace meshccl::tools::lab
+}  // namespace meshccl::lab

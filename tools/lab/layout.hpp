@@ -7,7 +7,7 @@
 
 #include "topology/topology.hpp"
 
-namespace meshccl::tools::lab {
+namespace meshccl::lab {
 
 inline constexpr std::size_t kMaxCables = 8192;
 inline constexpr int kMaxFabrics = 150;
@@ -74,4 +74,4 @@ std::vector<Plug> find_plugs(const Layout& layout, const std::string& target);
 /// The host with this name, else with this position.
 int find_host(const Layout& layout, const std::string& name);
 
-}  // namespace meshccl::tools::lab
+}  // namespace meshccl::lab

@@ -19,12 +19,12 @@
 #include "lib/os/descriptor.hpp"
 #include "tools/launch/process.hpp"
 
-namespace meshccl::tools::lab {
+namespace meshccl::lab {
 
 void write_file(const std::string& path, const std::string& text) {
-  const Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644));
+  const os::Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644));
   if (!file || ::write(file.get(), text.data(), text.size()) != static_cast<ssize_t>(text.size())) {
-    throw_errno("cannot write " + path);
+    launch::throw_errno("cannot write " + path);
   }
 }
 
@@ -42,7 +42,7 @@ namespace {
 
 void mount_new(const char* type, const char* target) {
   if (::mount(type, target, type, MS_NOSUID | MS_NODEV, nullptr) != 0) {
-    throw_errno(fmt::format("cannot mount {}", target));
+    launch::throw_errno(fmt::format("cannot mount {}", target));
   }
 }
 
@@ -51,13 +51,13 @@ void unshare_lab() {
   const uid_t user = ::geteuid();
   const gid_t group = ::getegid();
   if (::unshare(kKinds) != 0) {
-    if (::unshare(CLONE_NEWUSER | kKinds) != 0) throw_errno("cannot make namespaces");
+    if (::unshare(CLONE_NEWUSER | kKinds) != 0) launch::throw_errno("cannot make namespaces");
     write_file("/proc/self/setgroups", "deny");
     write_file("/proc/self/uid_map", fmt::format("0 {} 1", user));
     write_file("/proc/self/gid_map", fmt::format("0 {} 1", group));
   }
   if (::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0) {
-    throw_errno("cannot make mounts private");
+    launch::throw_errno("cannot make mounts private");
   }
 }
 
@@ -72,22 +72,22 @@ void mount_lab() {
 struct Pipe {
   Pipe() {
     int ends[2];
-    if (::pipe2(ends, O_CLOEXEC) != 0) throw_errno("cannot make a pipe");
+    if (::pipe2(ends, O_CLOEXEC) != 0) launch::throw_errno("cannot make a pipe");
     reading.reset(ends[0]);
     writing.reset(ends[1]);
   }
-  Descriptor reading, writing;
+  os::Descriptor reading, writing;
 };
 
 // A new process namespace applies only to children. Neither process returns, because exit handlers
 // would find a /proc that is not theirs.
 [[noreturn]] void run_as_child(const std::function<int()>& body) {
-  hold_signals();
+  launch::hold_signals();
   Pipe lifeline;
   std::fflush(nullptr);
   const pid_t child = ::fork();
-  if (child < 0) throw_errno("cannot start a process in the lab");
-  if (child > 0) ::_exit(wait_and_forward(child));
+  if (child < 0) launch::throw_errno("cannot start a process in the lab");
+  if (child > 0) ::_exit(launch::wait_and_forward(child));
 
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   lifeline.writing.reset();
@@ -111,17 +111,18 @@ bool is_same_file(const std::string& a, const std::string& b) {
 
 // All are opened first, since /proc changes on the way. Joining mounts loses the working folder.
 void join_namespaces(const std::string& process, std::initializer_list<const char*> kinds) {
-  std::vector<Descriptor> spaces;
+  std::vector<os::Descriptor> spaces;
   for (const char* kind : kinds) {
     const std::string path = fmt::format("{}/ns/{}", process, kind);
     if (is_same_file(path, fmt::format("/proc/self/ns/{}", kind))) continue;
     spaces.emplace_back(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-    if (!spaces.back()) throw_errno("cannot open " + path);
+    if (!spaces.back()) launch::throw_errno("cannot open " + path);
   }
   char folder[PATH_MAX];
   const bool has_folder = ::getcwd(folder, sizeof folder) != nullptr;
-  for (const Descriptor& space : spaces) {
-    if (::setns(space.get(), 0) != 0) throw_errno("cannot join the namespaces of " + process);
+  for (const os::Descriptor& space : spaces) {
+    if (::setns(space.get(), 0) != 0)
+      launch::throw_errno("cannot join the namespaces of " + process);
   }
   if (has_folder && !is_same_file(folder, ".") && ::chdir(folder) != 0 && errno != EACCES) {
     fmt::print(stderr, "meshccl lab: {} is out of reach in the lab; working in /\n", folder);
@@ -149,7 +150,7 @@ void run_in_new_lab(const std::function<int()>& body) {
 void run_in_lab_of(pid_t owner, const std::function<int()>& body) {
   const std::string process = fmt::format("/proc/{}", owner);
   if (::access((process + "/root" + kLabFolder).c_str(), F_OK) != 0) {
-    throw_errno(fmt::format("process {} is not a running `meshccl lab` of yours", owner));
+    launch::throw_errno(fmt::format("process {} is not a running `meshccl lab` of yours", owner));
   }
   join_namespaces(process, {"user", "net", "pid_for_children", "mnt"});
   run_as_child(body);
@@ -158,7 +159,7 @@ void run_in_lab_of(pid_t owner, const std::function<int()>& body) {
 pid_t start_keeper(const std::string& host_name) {
   Pipe ready;
   const pid_t keeper = ::fork();
-  if (keeper < 0) throw_errno("cannot start host " + host_name);
+  if (keeper < 0) launch::throw_errno("cannot start host " + host_name);
   if (keeper == 0) {
     const std::string name = host_name.substr(0, HOST_NAME_MAX);
     const bool made = ::unshare(CLONE_NEWNET | CLONE_NEWUTS | CLONE_NEWNS) == 0 &&
@@ -172,7 +173,7 @@ pid_t start_keeper(const std::string& host_name) {
   int failure = ECHILD;
   if (::read(ready.reading.get(), &failure, sizeof failure) <= 0 || failure != 0) {
     errno = failure;
-    throw_errno("cannot make the namespaces of host " + host_name);
+    launch::throw_errno("cannot make the namespaces of host " + host_name);
   }
   return keeper;
 }
@@ -180,15 +181,15 @@ pid_t start_keeper(const std::string& host_name) {
 void enter_host(const std::string& keeper) { join_namespaces(keeper, {"net", "uts", "mnt"}); }
 
 void with_network_of(const std::string& keeper, const std::function<void()>& action) {
-  const Descriptor own(::open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC));
+  const os::Descriptor own(::open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC));
   join_namespaces(keeper, {"net"});
   action();
-  if (::setns(own.get(), 0) != 0) throw_errno("cannot return to the lab's network");
+  if (::setns(own.get(), 0) != 0) launch::throw_errno("cannot return to the lab's network");
 }
 
 void cover_file(const std::string& target, const std::string& file) {
   if (::mount(file.c_str(), target.c_str(), nullptr, MS_BIND, nullptr) != 0 && errno != ENOENT) {
-    throw_errno("cannot give the lab its own " + target);
+    launch::throw_errno("cannot give the lab its own " + target);
   }
 }
 
@@ -209,4 +210,4 @@ void with_network_of(const std::string&, const std::function<void()>&) { needs_l
 void cover_file(const std::string&, const std::string&) { needs_linux(); }
 #endif
 
-}  // namespace meshccl::tools::lab
+}  // namespace meshccl::lab

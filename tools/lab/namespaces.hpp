@@ -9,7 +9,7 @@
 #include <functional>
 #include <string>
 
-namespace meshccl::tools::lab {
+namespace meshccl::lab {
 
 /// A lab's files, on a file system that only the lab sees.
 inline const std::string kLabFolder = "/run/meshccl-lab";
@@ -30,4 +30,4 @@ void cover_file(const std::string& target, const std::string& file);
 
 void write_file(const std::string& path, const std::string& text);
 
-}  // namespace meshccl::tools::lab
+}  // namespace meshccl::lab

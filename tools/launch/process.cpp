@@ -18,7 +18,7 @@
 
 #include "lib/os/descriptor.hpp"
 
-namespace meshccl::tools {
+namespace meshccl::launch {
 namespace {
 
 // Between SIGTERM and SIGKILL.
@@ -51,7 +51,7 @@ std::string read_to_end(int fd) {
 pid_t spawn(const Process& process, const std::function<void()>& attach) {
   int ends[2];
   if (::pipe(ends) != 0) throw_errno("cannot make a pipe");
-  Descriptor reading(ends[0]), writing(ends[1]);
+  os::Descriptor reading(ends[0]), writing(ends[1]);
   for (const int fd : ends) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
   std::fflush(nullptr);
   const pid_t child = ::fork();
@@ -88,7 +88,7 @@ std::string describe_end(int wait_status) {
 // stop it when it reads.
 void leave_process_group() {
 #ifdef __linux__
-  const Descriptor terminal(::open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  const os::Descriptor terminal(::open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   const bool detached = terminal ? ::ioctl(terminal.get(), TIOCNOTTY) == 0 : errno == ENXIO;
   if (detached && ::setpgid(0, 0) == 0) return;
 #endif
@@ -242,7 +242,7 @@ Environment rank_environment(int rank, int size, int local_rank, int local_size,
           {"TORCHELASTIC_USE_AGENT_STORE", std::nullopt}};
 }
 
-void FailurePolicy::add_arguments(std::vector<Argument>& arguments) {
+void FailurePolicy::add_arguments(std::vector<tools::Argument>& arguments) {
   arguments.push_back(
       {"--grace", &grace_seconds, "Seconds that the others may go on once one rank has failed"});
   arguments.push_back({"--keep-going", &keep_going, "Never stop the others when one rank fails"});
@@ -262,4 +262,4 @@ int run_job(const std::vector<Process>& processes, const FailurePolicy& policy,
   return supervisor.wait();
 }
 
-}  // namespace meshccl::tools
+}  // namespace meshccl::launch

@@ -11,7 +11,7 @@
 
 #include "tools/command.hpp"
 
-namespace meshccl::tools {
+namespace meshccl::launch {
 
 /// Changes to the environment; a name without a value is removed.
 using Environment = std::map<std::string, std::optional<std::string>>;
@@ -49,7 +49,7 @@ struct FailurePolicy {
   int grace_seconds = 10;  ///< Long enough for each to report an error of its own.
   bool keep_going = false;
 
-  void add_arguments(std::vector<Argument>& arguments);
+  void add_arguments(std::vector<tools::Argument>& arguments);
 };
 
 /// Runs each process in a group of its own, so that its children end with it. The first gets
@@ -57,4 +57,4 @@ struct FailurePolicy {
 int run_job(const std::vector<Process>& processes, const FailurePolicy& policy,
             const std::function<void(std::size_t, pid_t)>& on_start = {});
 
-}  // namespace meshccl::tools
+}  // namespace meshccl::launch

@@ -11,7 +11,7 @@
 #include "lib/os/platform.hpp"
 #include "lib/transport/queue/library.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 namespace {
 
 /// Old enough for every distribution, and still served by libfabric 2.
@@ -52,7 +52,7 @@ FabricApi::FabricApi() {
   const std::lock_guard lock(loading);
   const SignalGuard guard;
   const LoadedLibrary library(
-      fabric_library_name(),
+      os::fabric_library_name(),
       "install it with `apt install libfabric1`, or unset MESHCCL_TRANSPORT");
   library.need(getinfo, "fi_getinfo");
   library.need(dupinfo, "fi_dupinfo");
@@ -116,4 +116,4 @@ PinnedRegion FabricDomain::pin(std::byte* data, std::size_t bytes, bool peer_wri
   return {data, bytes, keys, {region, FabricCloser()}};
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

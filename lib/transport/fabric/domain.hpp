@@ -8,7 +8,7 @@
 
 #include "lib/transport/queue/memory.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 
 struct FabricCloser {
   template <class Object>
@@ -61,4 +61,4 @@ class FabricDomain final : public MemoryDomain {
   std::atomic<std::uint64_t> next_key_ = 1;  ///< For providers that let the caller choose.
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

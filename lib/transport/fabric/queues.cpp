@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-namespace meshccl {
+namespace meshccl::transport {
 namespace {
 
 /// An operation's context is a number that is never zero: the lane, whether it is a send or a
@@ -144,4 +144,4 @@ void FabricQueues::shut() {
   for (auto& endpoint : endpoints_) endpoint.reset();
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

@@ -6,7 +6,7 @@
 #include "lib/transport/fabric/domain.hpp"
 #include "lib/transport/queue/protocol.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 
 class FabricQueues final : public QueuePairs {
  public:
@@ -46,4 +46,4 @@ class FabricQueues final : public QueuePairs {
   static_assert(kSendDepth <= 64);
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

@@ -15,7 +15,7 @@
 #include "lib/transport/queue/queue_link.hpp"
 #include "lib/transport/rdma.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 namespace {
 
 /// Sent with a connection request, so that only whoever saw the offer is accepted.
@@ -272,4 +272,4 @@ std::shared_ptr<RdmaTransport> load_fabric(const std::string& provider) {
   return std::make_shared<FabricTransport>(provider);
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

@@ -4,7 +4,7 @@
 
 #include "lib/os/copy.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 namespace {
 
 /// The lanes are separate queues, so the small one may run ahead, but not by this long.
@@ -226,7 +226,7 @@ void QueueInbox::assemble(Lane lane, const Message& message, LinkSink& sink) {
     }
     const auto [placed, dropped] = state.destination;
     std::byte* const start = placed ? placed : state.spare.get();
-    if (!dropped) copy_payload(start + state.assembled, message.payload, message.bytes);
+    if (!dropped) os::copy_payload(start + state.assembled, message.payload, message.bytes);
     state.assembled += message.bytes;
     if (state.assembled == length) {
       state.assembled = 0;
@@ -247,4 +247,4 @@ bool QueueInbox::revoke() {
   return unwritten_ == 0;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

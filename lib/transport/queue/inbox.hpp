@@ -5,7 +5,7 @@
 
 #include "lib/transport/queue/outbox.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 
 class QueueInbox {
  public:
@@ -74,4 +74,4 @@ class QueueInbox {
   std::optional<std::chrono::steady_clock::time_point> missing_since_;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

@@ -6,7 +6,7 @@
 #include <meshccl/error.hpp>
 #include <string>
 
-namespace meshccl {
+namespace meshccl::transport {
 
 /// It is never unloaded: both RDMA libraries leave threads and exit handlers behind.
 class LoadedLibrary {
@@ -38,4 +38,4 @@ class LoadedLibrary {
   void* handle_;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <meshccl/error.hpp>
 
-namespace meshccl {
+namespace meshccl::transport {
 namespace {
 
 std::shared_ptr<void> map_link_pages(std::size_t bytes) {
@@ -133,4 +133,4 @@ void throw_pin_error(const std::string& device, std::size_t bytes, int error) {
   throw Error(ErrorCode::System, message);
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

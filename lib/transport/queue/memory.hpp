@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-namespace meshccl {
+namespace meshccl::transport {
 
 /// How one device, and the peers that write through it, name a registered byte.
 struct MemoryKeys {
@@ -86,4 +86,4 @@ class LinkBuffer {
 /// Throws the Error for a registration that failed with the errno value `error`.
 [[noreturn]] void throw_pin_error(const std::string& device, std::size_t bytes, int error);
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

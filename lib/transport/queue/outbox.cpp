@@ -5,7 +5,7 @@
 
 #include "lib/os/copy.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 namespace {
 
 /// Below this, two copies cost less than the round trip that would save them.
@@ -132,8 +132,8 @@ bool QueueOutbox::post(Lane lane, MessageKind kind, Bytes lead, Bytes body,
       .kind = kind};
   std::byte* const message = buffer_.data() + shape.ring_at + offset;
   std::memcpy(message, &envelope, sizeof envelope);
-  copy_payload(message + sizeof envelope, lead.data(), lead.size());
-  copy_payload(message + sizeof envelope + lead.size(), body.data(), body.size());
+  os::copy_payload(message + sizeof envelope, lead.data(), lead.size());
+  os::copy_payload(message + sizeof envelope + lead.size(), body.data(), body.size());
   if (layout_.terms.send_only) {
     const std::uint32_t checksum = message_checksum(message, used);
     std::memcpy(message, &checksum, sizeof checksum);
@@ -210,4 +210,4 @@ bool QueueOutbox::drained() const {
          queues_.finished(Lane::Bulk) >= lanes_[1].signalled;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

@@ -3,7 +3,7 @@
 
 #include "lib/transport/queue/protocol.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 
 class QueueOutbox {
  public:
@@ -71,4 +71,4 @@ class QueueOutbox {
   WindowQueue<const std::byte*> borrowed_;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

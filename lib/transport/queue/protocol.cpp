@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-namespace meshccl {
+namespace meshccl::transport {
 namespace {
 
 /// For all of a rank's links: five keep slots of full size, ten of half the size, and so on.
@@ -80,4 +80,4 @@ QueueTerms agree_terms(const QueueTerms& mine, const QueueTerms& theirs) {
   return agreed;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

@@ -16,7 +16,7 @@
 
 #include "lib/transport/queue/queue_pairs.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 
 enum class MessageKind : std::uint8_t {
   First,
@@ -126,4 +126,4 @@ class WindowQueue {
   std::size_t begin_ = 0, end_ = 0;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

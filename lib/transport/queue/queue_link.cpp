@@ -4,7 +4,7 @@
 
 #include "lib/transport/queue/inbox.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 namespace {
 
 /// Closing a queue discards what it has not sent. A live peer takes the last frames well within
@@ -142,4 +142,4 @@ std::unique_ptr<Link> make_queue_link(std::string_view transport, const QueueTer
   return std::make_unique<QueueLink>(transport, terms, std::move(buffer), std::move(queues));
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

@@ -7,7 +7,7 @@
 #include "lib/transport/link.hpp"
 #include "lib/transport/queue/memory.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 
 constexpr std::size_t lane_index(Lane lane) { return static_cast<std::size_t>(lane); }
 
@@ -70,4 +70,4 @@ class QueuePairs {
   std::string cause_;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

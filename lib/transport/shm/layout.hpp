@@ -3,7 +3,7 @@
 
 #include "lib/transport/shm/ring.hpp"
 
-namespace meshccl::shm {
+namespace meshccl::transport::shm {
 
 /// The start of the memory. Side 0 is the creator, and ring 2 * side + lane is written by `side`.
 struct Control {
@@ -54,4 +54,4 @@ class Layout {
   std::uint32_t data_bytes_, slot_count_;
 };
 
-}  // namespace meshccl::shm
+}  // namespace meshccl::transport::shm

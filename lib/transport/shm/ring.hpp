@@ -13,7 +13,7 @@
 #include "lib/os/copy.hpp"
 #include "lib/transport/frame.hpp"
 
-namespace meshccl::shm {
+namespace meshccl::transport::shm {
 
 /// Apple's cache line, and the pair of lines that x86 prefetches together.
 inline constexpr std::size_t kLineBytes = 128;
@@ -104,7 +104,7 @@ class RingWriter {
       if (!has_room(next)) return Result::Full;
     }
 
-    copy_payload(target, payload, bytes);
+    os::copy_payload(target, payload, bytes);
     std::byte* cursor = slot.body;
     for (std::uint32_t rest = changed; rest != 0; rest &= rest - 1, cursor += 8) {
       std::memcpy(cursor, &words[std::countr_zero(rest)], 8);
@@ -187,4 +187,4 @@ class RingReader {
   FrameHeader header_;
 };
 
-}  // namespace meshccl::shm
+}  // namespace meshccl::transport::shm

@@ -8,7 +8,7 @@
 #include "lib/transport/frame_buffer.hpp"
 #include "lib/transport/shm/layout.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 namespace {
 
 /// Many times what a store takes to leave its core. Should one take longer, the sleeper finds the
@@ -27,7 +27,7 @@ constexpr std::uint64_t wake_on_room(Lane lane) { return lane == Lane::Small ? 2
 
 class ShmLink final : public Link {
  public:
-  ShmLink(Descriptor socket, int memory, const shm::Layout& layout, bool creator)
+  ShmLink(os::Descriptor socket, int memory, const shm::Layout& layout, bool creator)
       : Link({.transport = "shm", .lossless = true}),
         socket_(std::move(socket)),
         mapping_(memory, layout.bytes(), layout.few_ranks()),
@@ -161,7 +161,8 @@ class ShmLink final : public Link {
       if (in.target == nullptr) in.target = in.buffer.acquire();
       if (in.target == nullptr) return fail("no memory is left for a receive buffer");
     }
-    if (in.target != nullptr) copy_payload(in.target + in.filled, fragment.data, fragment.bytes);
+    if (in.target != nullptr)
+      os::copy_payload(in.target + in.filled, fragment.data, fragment.bytes);
     in.filled += fragment.bytes;
     if (in.filled < in.length) return;
     in.filled = 0;
@@ -187,8 +188,8 @@ class ShmLink final : public Link {
     }
   }
 
-  Descriptor socket_;
-  SharedMapping mapping_;
+  os::Descriptor socket_;
+  os::SharedMapping mapping_;
   bool fenced_;
   std::atomic<std::uint64_t>*wake_me_, *wake_peer_;
   std::array<LaneState, 2> lanes_;
@@ -200,13 +201,13 @@ class ShmLink final : public Link {
 
 }  // namespace
 
-std::unique_ptr<Link> make_shm_link(Descriptor socket, bool creator, int local_ranks,
+std::unique_ptr<Link> make_shm_link(os::Descriptor socket, bool creator, int local_ranks,
                                     std::chrono::milliseconds limit) {
   const shm::Layout layout(local_ranks);
-  const Descriptor memory =
-      creator ? make_shared_memory(layout.bytes()) : receive_descriptor(socket.get(), limit);
-  if (creator) send_descriptor(socket.get(), memory.get());
+  const os::Descriptor memory = creator ? os::make_shared_memory(layout.bytes())
+                                        : os::receive_descriptor(socket.get(), limit);
+  if (creator) os::send_descriptor(socket.get(), memory.get());
   return std::make_unique<ShmLink>(std::move(socket), memory.get(), layout, creator);
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

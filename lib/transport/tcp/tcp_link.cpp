@@ -17,7 +17,7 @@
 #include "lib/os/copy.hpp"
 #include "lib/transport/frame_buffer.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 namespace {
 
 /// Up to here, joining header and payload on the stack costs less than a gathering send.
@@ -79,7 +79,7 @@ std::string describe_tcp_error(int error) {
 
 class TcpLink final : public Link {
  public:
-  TcpLink(Descriptor small, Descriptor bulk, std::uint64_t speed)
+  TcpLink(os::Descriptor small, os::Descriptor bulk, std::uint64_t speed)
       : Link({.transport = "tcp", .sockets = true}) {
     stream(Lane::Small).socket = std::move(small);
     stream(Lane::Bulk).socket = std::move(bulk);
@@ -121,7 +121,7 @@ class TcpLink final : public Link {
 
  private:
   struct Stream {
-    Descriptor socket;
+    os::Descriptor socket;
     std::size_t sent = 0;  ///< Of the frame being sent, header included.
     FrameBuffer buffer;
     std::size_t begin = 0, end = 0;  ///< The undelivered bytes in `buffer`.
@@ -148,7 +148,7 @@ class TcpLink final : public Link {
     if (header.length <= kTcpJoinBytes) {
       std::byte frame[sizeof header + kTcpJoinBytes];
       std::memcpy(frame, &header, sizeof header);
-      copy_payload(frame + sizeof header, payload, header.length);
+      os::copy_payload(frame + sizeof header, payload, header.length);
       return ::send(out.socket.get(), frame + out.sent, sizeof header + header.length - out.sent,
                     MSG_NOSIGNAL);
     }
@@ -279,8 +279,9 @@ class TcpLink final : public Link {
 
 }  // namespace
 
-std::unique_ptr<Link> make_tcp_link(Descriptor small, Descriptor bulk, std::uint64_t speed) {
+std::unique_ptr<Link> make_tcp_link(os::Descriptor small, os::Descriptor bulk,
+                                    std::uint64_t speed) {
   return std::make_unique<TcpLink>(std::move(small), std::move(bulk), speed);
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

@@ -10,7 +10,7 @@
 #include <cstring>
 #include <meshccl/error.hpp>
 
-namespace meshccl {
+namespace meshccl::transport {
 namespace {
 
 constexpr std::array<std::uint8_t, 12> kIpv4GidPrefix = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
@@ -180,4 +180,4 @@ VerbsSource find_source(const VerbsDevice& device, int port, const EndpointReque
   return (local == rows.end() ? rows.front() : *local).source;
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

@@ -5,7 +5,7 @@
 #include "lib/transport/rdma.hpp"
 #include "lib/transport/verbs/device.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 
 using VerbsGid = std::array<std::uint8_t, 16>;
 
@@ -24,4 +24,4 @@ bool is_infiniband(const VerbsDevice& device, const ibv_port_attr& port);
 bool is_ipv4(const VerbsGid& gid);
 std::string gid_text(const VerbsGid& gid);
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

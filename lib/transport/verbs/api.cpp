@@ -3,7 +3,7 @@
 #include "lib/os/platform.hpp"
 #include "lib/transport/queue/library.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 namespace {
 
 /// Without this, a fork() on a kernel before 5.12 leaves the device writing to the child's pages.
@@ -19,7 +19,7 @@ void protect_from_fork(const LoadedLibrary& library) {
 }  // namespace
 
 VerbsApi::VerbsApi() {
-  const LoadedLibrary library(verbs_library_name(),
+  const LoadedLibrary library(os::verbs_library_name(),
                               "install it with `apt install libibverbs1 ibverbs-providers`");
   library.need(get_device_list, "ibv_get_device_list");
   library.need(free_device_list, "ibv_free_device_list");
@@ -53,4 +53,4 @@ VerbsApi::VerbsApi() {
   protect_from_fork(library);
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

@@ -5,7 +5,7 @@
 
 #include <memory>
 
-namespace meshccl {
+namespace meshccl::transport {
 
 struct VerbsApi {
   /// Throws if the library is missing.
@@ -45,4 +45,4 @@ struct VerbsApi {
 template <class Object>
 using VerbsHandle = std::unique_ptr<Object, int (*)(Object*)>;
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

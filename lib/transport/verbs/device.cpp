@@ -8,7 +8,7 @@
 #include <cstring>
 #include <meshccl/error.hpp>
 
-namespace meshccl {
+namespace meshccl::transport {
 namespace {
 
 /// Apple's addition to ibv_transport_type.
@@ -164,4 +164,4 @@ void VerbsDevice::handle(const ibv_async_event& event) {
   }
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

@@ -9,7 +9,7 @@
 #include "lib/transport/queue/memory.hpp"
 #include "lib/transport/verbs/api.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 
 /// The queues of one link, which an asynchronous event may doom.
 struct VerbsWatch {
@@ -60,8 +60,8 @@ class VerbsDevice final : public MemoryDomain {
 
   std::mutex watch_mutex_;
   std::vector<VerbsWatch*> watches_;
-  Waker stop_;
+  os::Waker stop_;
   std::thread events_;  ///< Starts with the first link, and sleeps between events.
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-namespace meshccl {
+namespace meshccl::transport {
 namespace {
 
 /// No query gives the inline limit, so these are tried in turn. The first fills one 256-byte
@@ -242,4 +242,4 @@ void VerbsQueues::shut() {
   cq_.reset();  // This withdraws its events, so the descriptor does not stay readable.
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

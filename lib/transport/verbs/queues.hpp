@@ -6,7 +6,7 @@
 #include "lib/transport/queue/protocol.hpp"
 #include "lib/transport/verbs/device.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 
 class VerbsQueues final : public QueuePairs {
  public:
@@ -47,4 +47,4 @@ class VerbsQueues final : public QueuePairs {
   std::chrono::steady_clock::time_point last_stirred_;
 };
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

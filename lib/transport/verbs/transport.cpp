@@ -8,7 +8,7 @@
 #include "lib/transport/verbs/address.hpp"
 #include "lib/transport/verbs/queues.hpp"
 
-namespace meshccl {
+namespace meshccl::transport {
 namespace {
 
 /// The IPv6, UDP and InfiniBand headers and the checksum around a RoCE v2 packet's payload.
@@ -205,4 +205,4 @@ std::shared_ptr<RdmaTransport> load_verbs(bool force_send_only) {
   return std::make_shared<VerbsTransport>(force_send_only);
 }
 
-}  // namespace meshccl
+}  // namespace meshccl::transport

@@ -1,0 +1,86 @@
+// One rank's connection to the root, for as long as the job is joining.
+#pragma once
+
+#include <functional>
+#include <thread>
+
+#include "lib/control/messages.hpp"
+#include "lib/control/stream.hpp"
+#include "lib/os/log.hpp"
+
+namespace meshccl::control {
+
+/// Where the root is, and who this rank is.
+struct Invitation {
+  int rank = kAnyRank;
+  int size = 1;
+  Secret key{};
+  /// A root that a rank is yet to start. It is rank 0's to start or, if ranks are handed out, that
+  /// of the first process on that host.
+  std::string host = {};
+  std::uint16_t port = 0;
+  /// Or the addresses of a root that is running, best first.
+  std::vector<os::SocketAddress> addresses = {};
+};
+
+/// Work that must go on while a rank waits for the others.
+class Chore {
+ public:
+  virtual void watch(os::Waiter& waiter) const = 0;
+  virtual void serve() = 0;
+
+ protected:
+  ~Chore() = default;
+};
+
+/// Every call is collective, and throws if any rank has failed. One thread calls.
+class Meeting {
+ public:
+  /// Returns once every rank has arrived. A `limit` of zero waits for ever.
+  Meeting(const Invitation& invitation, std::chrono::milliseconds limit, const os::Log& log);
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  /// Known to the ranks of this job, and different for every job.
+  const Secret& job_key() const { return job_key_; }
+  /// The two ends of the connection to the root; no address for the root's own rank.
+  const os::SocketAddress& own_address() const { return own_address_; }
+  const os::SocketAddress& root_address() const { return root_address_; }
+
+  /// Everyone's value, by rank.
+  template <class T>
+  std::vector<T> gather(const T& mine, Chore* chore = nullptr) {
+    std::vector<T> all;
+    for (const std::string& part : exchange(Note::Kind::Part, encode(mine), chore)) {
+      all.push_back(decode<T>(part));
+    }
+    return all;
+  }
+  void barrier(Chore* chore = nullptr) { exchange(Note::Kind::Part, {}, chore); }
+  /// A barrier after which the root is gone.
+  void finish();
+  /// Not collective: tells the others why this rank gives up.
+  void report_failure(ErrorCode code, const std::string& text);
+
+ private:
+  struct RootThread {
+    std::thread thread;
+    ~RootThread() {
+      if (thread.joinable()) thread.join();
+    }
+  };
+
+  void reach_root(const Invitation& invitation, const os::Log& log);
+  std::vector<std::string> exchange(Note::Kind kind, const std::string& part, Chore* chore);
+  Note await(Note::Kind kind, os::Deadline deadline, Chore* chore);
+
+  RootThread root_;  // Before the stream: the root ends once this rank has hung up.
+  MessageStream stream_;
+  int rank_, size_;
+  std::chrono::milliseconds limit_;
+  os::Deadline arrival_deadline_;
+  Secret job_key_{};
+  os::SocketAddress own_address_, root_address_;
+};
+
+}  // namespace meshccl::control

@@ -1,0 +1,278 @@
+#include "lib/control/settings.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cstdlib>
+#include <numeric>
+#include <utility>
+
+extern char** environ;  // NOLINT(readability-redundant-declaration): POSIX has it in no header.
+
+namespace meshccl::control {
+namespace {
+
+// A setting's type: it reads text into a member, false if it cannot, and shows the member.
+struct SettingType {
+  std::string accepts;
+  std::function<bool(Settings&, const std::string&)> read;
+  std::function<std::string(const Settings&)> show;
+};
+
+struct SettingRow {
+  const char* name;
+  SettingType type;
+  bool must_agree;
+  const char* help;
+};
+
+std::string lower_case_setting(std::string text) {
+  for (char& letter : text)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
+
+std::vector<std::string> split_setting(const std::string& text, const char* separators) {
+  std::vector<std::string> words;
+  for (std::size_t start = 0; start < text.size();) {
+    const std::size_t end = std::min(text.find_first_of(separators, start), text.size());
+    if (end > start) words.push_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return words;
+}
+
+// `choices` are in the order of the enum's values.
+template <class Enum>
+SettingType choice_setting(Enum Settings::*member, const char* choices) {
+  const std::vector<std::string> words = split_setting(choices, "|");
+  return {
+      choices,
+      [=](Settings& settings, const std::string& text) {
+        const auto found = std::find(words.begin(), words.end(), lower_case_setting(text));
+        if (found != words.end()) settings.*member = static_cast<Enum>(found - words.begin());
+        return found != words.end();
+      },
+      [=](const Settings& settings) { return words[static_cast<std::size_t>(settings.*member)]; }};
+}
+
+SettingType flag_setting(bool Settings::*member) {
+  return {"0|1",
+          [=](Settings& settings, const std::string& text) {
+            const std::string word = lower_case_setting(text);
+            settings.*member = word == "1" || word == "true" || word == "yes" || word == "on";
+            return settings.*member || word == "0" || word == "false" || word == "no" ||
+                   word == "off";
+          },
+          [=](const Settings& settings) { return std::string(settings.*member ? "1" : "0"); }};
+}
+
+SettingType text_setting(std::string Settings::*member, const char* accepts, bool hidden = false) {
+  return {accepts,
+          [=](Settings& settings, const std::string& text) {
+            settings.*member = text;
+            return true;
+          },
+          [=](const Settings& settings) {
+            return hidden && !(settings.*member).empty() ? "(hidden)" : settings.*member;
+          }};
+}
+
+// Reads "90", "1.5s", "500ms", "10m" or "2h". strtod would follow the caller's locale.
+bool read_duration(const std::string& text, std::chrono::milliseconds& result) {
+  double number = 0, scale = 1;
+  bool fraction = false, digits = false;
+  std::size_t at = 0;
+  for (; at < text.size(); ++at) {
+    if (text[at] == '.' && !fraction) {
+      fraction = true;
+    } else if (text[at] >= '0' && text[at] <= '9') {
+      number = number * 10 + (text[at] - '0');
+      scale *= fraction ? 10 : 1;
+      digits = true;
+    } else {
+      break;
+    }
+  }
+  const std::string unit =
+      lower_case_setting(text.substr(std::min(text.find_first_not_of(' ', at), text.size())));
+  constexpr std::pair<const char*, double> kUnits[] = {{"", 1e3},  {"s", 1e3},   {"ms", 1},
+                                                       {"m", 6e4}, {"min", 6e4}, {"h", 36e5}};
+  constexpr double kYearInMs = 365 * 24 * 36e5;
+  for (const auto& known : kUnits) {
+    const double ms = number * known.second / scale;
+    if (!digits || unit != known.first || !(ms <= kYearInMs) || (ms > 0 && ms < 1)) continue;
+    result = std::chrono::milliseconds(static_cast<std::int64_t>(ms));
+    return true;
+  }
+  return false;
+}
+
+SettingType duration_setting(std::chrono::milliseconds Settings::*member, bool may_be_zero) {
+  return {may_be_zero ? "seconds, 500ms, 10m, 0" : "seconds, 500ms, 10m",
+          [=](Settings& settings, const std::string& text) {
+            return read_duration(text, settings.*member) &&
+                   (may_be_zero || (settings.*member).count() > 0);
+          },
+          [=](const Settings& settings) {
+            const auto ms = (settings.*member).count();
+            return ms % 1000 == 0 ? fmt::format("{}s", ms / 1000) : fmt::format("{}ms", ms);
+          }};
+}
+
+SettingType count_setting(int Settings::*member, const char* name, int most) {
+  return {"a count",
+          [=](Settings& settings, const std::string& text) {
+            settings.*member = parse_whole_number(name, text, 1, most);
+            return true;
+          },
+          [=](const Settings& settings) {
+            return settings.*member == 0 ? "" : std::to_string(settings.*member);
+          }};
+}
+
+SettingType ignore_setting() {
+  return {"names, such as wl*,eth2",
+          [](Settings& settings, const std::string& text) {
+            settings.ignore = split_setting(text, ", ");
+            return true;
+          },
+          [](const Settings& settings) {
+            std::string text;
+            for (const std::string& name : settings.ignore)
+              text += (text.empty() ? "" : ",") + name;
+            return text;
+          }};
+}
+
+SettingType provider_setting() {
+  return {"auto|tcp|verbs",
+          [](Settings& settings, const std::string& text) {
+            const std::string word = lower_case_setting(text);
+            settings.provider = word == "auto" ? "" : word;
+            return word == "auto" || word == "tcp" || word == "verbs";
+          },
+          [](const Settings& settings) {
+            return settings.provider.empty() ? "auto" : settings.provider;
+          }};
+}
+
+std::vector<SettingRow> setting_table() {
+  return {
+      {"MESHCCL_ALGORITHM", choice_setting(&Settings::algorithm, "auto|ring|tree|direct|packed"),
+       true, "Forces one algorithm"},
+      {"MESHCCL_TRANSPORT", choice_setting(&Settings::transport, "auto|verbs|fabric|tcp|shm"), true,
+       "Forces one transport; an error if it is missing"},
+      {"MESHCCL_TOPOLOGY", text_setting(&Settings::topology, "a file or a shape"), false,
+       "The wiring to plan on, checked against the cables"},
+      {"MESHCCL_REPRODUCIBLE", flag_setting(&Settings::reproducible), true,
+       "Sums in rank order, for the same bits on any wiring"},
+      {"MESHCCL_ROOT", text_setting(&Settings::root, "host:port"), false,
+       "Where the ranks meet; overrides MASTER_ADDR and MASTER_PORT"},
+      {"MESHCCL_SIZE", count_setting(&Settings::size, "MESHCCL_SIZE", kMaxRanks), false,
+       "The number of processes, where no launcher says"},
+      {"MESHCCL_TOKEN", text_setting(&Settings::token, "any text", true), false,
+       "A secret that a process needs to join from the environment"},
+      {"MESHCCL_TIMEOUT", duration_setting(&Settings::timeout, true), false,
+       "How long a call waits for a late rank; if set, joining too (else 90s); 0 for ever"},
+      {"MESHCCL_PEER_TIMEOUT", duration_setting(&Settings::peer_timeout, false), true,
+       "How long a rank may answer nothing before it counts as dead"},
+      {"MESHCCL_IGNORE", ignore_setting(), false, "Interfaces that are never probed or planned on"},
+      {"MESHCCL_PROVIDER", provider_setting(), true,
+       "The libfabric provider under MESHCCL_TRANSPORT=fabric; auto heeds FI_PROVIDER"},
+      {"MESHCCL_SEND_ONLY", flag_setting(&Settings::send_only), true,
+       "Uses UC queue pairs and plain sends even where verbs has more"},
+      {"MESHCCL_THREADS", count_setting(&Settings::threads, "MESHCCL_THREADS", 64), false,
+       "The most threads for bulk work that one core cannot keep up with (else up to 4)"},
+      {"MESHCCL_LOG", choice_setting(&Settings::log, "error|warn|info|debug"), false,
+       "What is written to stderr"},
+      {"MESHCCL_TRACE", text_setting(&Settings::trace, "a folder"), false,
+       "Writes a Perfetto trace for each rank there"},
+  };
+}
+
+std::size_t spelling_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      const std::size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string environment_text(const char* name) {
+  const char* value = std::getenv(name);
+  const std::string text = value == nullptr ? "" : value;
+  constexpr const char* kBlanks = " \t\r\n";
+  const std::size_t first = text.find_first_not_of(kBlanks);
+  if (first == std::string::npos) return {};
+  return text.substr(first, text.find_last_not_of(kBlanks) + 1 - first);
+}
+
+int parse_whole_number(const std::string& what, const std::string& text, int least, int most) {
+  int number = 0;
+  const char* const end = text.data() + text.size();
+  const std::from_chars_result result = std::from_chars(text.data(), end, number);
+  if (result.ec != std::errc() || result.ptr != end || number < least || number > most) {
+    throw Error(ErrorCode::InvalidArgument,
+                fmt::format("{} is \"{}\"; it takes a whole number from {} to {}", what, text,
+                            least, most));
+  }
+  return number;
+}
+
+Settings read_settings() {
+  Settings settings;
+  for (const SettingRow& row : setting_table()) {
+    const std::string text = environment_text(row.name);
+    if (!text.empty() && !row.type.read(settings, text)) {
+      throw Error(ErrorCode::InvalidArgument,
+                  fmt::format("{} is \"{}\"; it takes {}", row.name, text, row.type.accepts));
+    }
+  }
+  if (!environment_text("MESHCCL_TIMEOUT").empty()) settings.join_timeout = settings.timeout;
+  const std::string provider = environment_text("FI_PROVIDER");
+  if (settings.transport == TransportKind::Fabric && settings.provider.empty() &&
+      (provider == "tcp" || provider == "verbs")) {
+    settings.provider = provider;
+  }
+  return settings;
+}
+
+std::vector<SettingInfo> describe_settings(const Settings& settings) {
+  std::vector<SettingInfo> rows;
+  for (const SettingRow& row : setting_table()) {
+    rows.push_back({row.name, row.type.show(settings), row.type.show({}), row.type.accepts,
+                    row.help, row.must_agree});
+  }
+  return rows;
+}
+
+std::vector<std::string> misspelt_settings() {
+  std::vector<std::string> warnings;
+  const std::vector<SettingRow> table = setting_table();
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view line = *entry;
+    const std::string_view name = line.substr(0, line.find('='));
+    const auto is_it = [&](const SettingRow& row) { return name == row.name; };
+    if (!name.starts_with("MESHCCL_") || std::any_of(table.begin(), table.end(), is_it)) continue;
+    for (const SettingRow& row : table) {
+      const bool is_short_for = name.size() >= 12 && std::string_view(row.name).starts_with(name);
+      if (is_short_for || spelling_distance(name, row.name) <= 2) {
+        warnings.push_back(fmt::format("{} is not a setting; did you mean {}?", name, row.name));
+        break;
+      }
+    }
+  }
+  return warnings;
+}
+
+}  // namespace meshccl::control

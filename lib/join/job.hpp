@@ -1,0 +1,38 @@
+// Joining a job: meet the other ranks, find the cables, and get ready to connect them.
+#pragma once
+
+#include <optional>
+
+#include <memory>
+#include <meshccl/join.hpp>
+
+#include "algorithms/planner.hpp"
+#include "lib/control/settings.hpp"
+#include "lib/os/log.hpp"
+#include "lib/transport/connector.hpp"
+
+namespace meshccl::join {
+
+/// `topology`, `network` and `costs` are the same on every rank. Every rank's connector listens by
+/// the time that any rank has its Job, and nothing depends on the root afterwards.
+struct Job {
+  Rank rank = 0;
+  control::Settings settings;
+  os::Log log;
+  Topology topology;  ///< The management network is in it, as standby cables to a switch.
+  std::shared_ptr<const Network> network;
+  CostModel costs;
+  /// The most ranks of this job that share one processor core, on any machine; at least 1.
+  int crowding = 1;
+  /// Set if this machine has more ranks than cores: how many of them come before this one.
+  std::optional<int> place_among_cpus = {};
+  int cores_per_rank = 1;  ///< The fewest cores that any rank has to itself; at least 1.
+  std::unique_ptr<transport::Connector> connector;
+};
+
+/// Collective over the job. A failure on one rank is an Error on all that have arrived.
+Job join_from_env(const Options& options);
+Job join_from_id(const UniqueId& id, int rank, int size, const Options& options);
+Job join_from_store(Store& store, int rank, int size, const Options& options);
+
+}  // namespace meshccl::join

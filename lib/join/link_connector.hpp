@@ -1,0 +1,43 @@
+// The Connector: it listens and dials on a thread of its own, and every connection is proved.
+#pragma once
+
+#include <map>
+
+#include "lib/control/secret.hpp"
+#include "lib/os/log.hpp"
+#include "lib/os/socket.hpp"
+#include "lib/transport/connector.hpp"
+#include "lib/transport/rdma.hpp"
+
+namespace meshccl::join {
+
+enum class Medium : std::uint8_t { Shm, Tcp, Rdma };
+
+/// How this rank connects one of its links.
+struct LinkPath {
+  Rank peer = 0;
+  Medium medium = Medium::Tcp;
+  Speed speed = 0;
+  std::string name = {};       ///< For errors: "rank 2 on b, over eth1".
+  std::string local_tag = {};  ///< Shm: the peer's LocalListener.
+  os::TcpRoute route = {};     ///< Tcp: the link itself. Rdma: where offers are swapped.
+  transport::EndpointRequest endpoint = {};
+  /// Another of the peer's listeners, to tell a dead peer from a cable that leads elsewhere now.
+  os::SocketAddress second_opinion = {};
+};
+
+struct ConnectorSetup {
+  Rank rank = 0;
+  control::Secret key{};
+  int crowding = 1;
+  int local_ranks = 1;
+  os::Log log = {};
+  std::map<LinkId, LinkPath> paths = {};
+  std::vector<os::Descriptor> listeners = {};
+  std::unique_ptr<os::LocalListener> local_listener = {};
+  std::shared_ptr<transport::RdmaTransport> rdma = {};  ///< Null if no link needs it.
+};
+
+std::unique_ptr<transport::Connector> start_connector(ConnectorSetup setup);
+
+}  // namespace meshccl::join

@@ -1,0 +1,146 @@
+#include "lib/join/unique_id.hpp"
+
+#include <fmt/core.h>
+#include <sodium.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "lib/control/root.hpp"
+#include "lib/join/launcher.hpp"
+#include "lib/os/host.hpp"
+
+namespace meshccl::join {
+namespace {
+
+constexpr std::array<std::uint8_t, 4> kIdFormat = {'m', 'c', 'l', 1};
+constexpr const char* kIdKeyInStore = "meshccl/unique-id";
+
+struct IdContents {
+  std::array<std::uint8_t, 4> format = kIdFormat;
+  std::array<std::uint8_t, 16> secret{};
+  std::uint64_t host = 0;
+  std::uint16_t port = 0;
+  std::vector<os::IpAddress> addresses;
+
+  control::Secret key() const { return control::derive_secret({}, control::encode(secret)); }
+};
+
+template <class Codec>
+void fields(Codec& codec, IdContents& value) {
+  codec(value.format, value.secret, value.host, value.port, value.addresses);
+}
+
+// Lower is likelier to be the wired network that every host is on.
+int management_order(const os::Interface& owner, const os::Subnet& subnet) {
+  const os::IpAddress& ip = subnet.address;
+  if (ip.is_scoped()) return 6;
+  if (ip.version == 4 && ip.bytes[0] == 169 && ip.bytes[1] == 254) return 5;
+  if (subnet.prefix + 2U >= ip.size() * 8 || owner.tunnel) return 4;
+  if (owner.wireless) return 2;
+  if (owner.default_route) return 0;
+  return owner.kind == "bridge" ? 3 : 1;
+}
+
+std::vector<os::IpAddress> addresses_for_id() {
+  std::vector<std::pair<int, os::IpAddress>> ranked;
+  for (const os::Interface& owner : os::list_interfaces()) {
+    if (owner.loopback || !owner.carrier || !owner.master.empty()) continue;
+    for (const os::Subnet& subnet : owner.addresses) {
+      ranked.emplace_back(management_order(owner, subnet), subnet.address);
+    }
+  }
+  std::stable_sort(ranked.begin(), ranked.end(),
+                   [](const auto& a, const auto& b) { return a.first < b.first; });
+  std::vector<os::IpAddress> addresses;
+  addresses.reserve(ranked.size());
+  for (const auto& entry : ranked) addresses.push_back(entry.second);
+  return addresses;
+}
+
+// Addresses on one of this host's links come before those that need a router.
+std::vector<os::SocketAddress> addresses_to_call(const IdContents& contents) {
+  if (contents.host == control::short_digest(os::host_identity())) {
+    return {{os::IpAddress::loopback(), contents.port}};
+  }
+  const std::vector<os::Interface> interfaces = os::list_interfaces();
+  std::vector<os::SocketAddress> near, far;
+  for (const os::IpAddress& ip : contents.addresses) {
+    const std::size_t before = near.size();
+    if (os::find_owner(interfaces, {ip}) != nullptr) continue;  // Every host's docker0, for one.
+    for (const os::Interface& own : interfaces) {
+      const bool on_link =
+          std::any_of(own.addresses.begin(), own.addresses.end(),
+                      [&](const os::Subnet& subnet) { return subnet.contains(ip); });
+      if (on_link && own.carrier && (ip.is_scoped() || near.size() == before)) {
+        near.push_back({ip, contents.port, ip.is_scoped() ? own.index : 0});
+      }
+    }
+    if (near.size() == before && !ip.is_scoped()) far.push_back({ip, contents.port});
+  }
+  near.insert(near.end(), far.begin(), far.end());
+  // Containers that share the host's network have all its addresses, under other host names.
+  if (near.empty()) near.push_back({os::IpAddress::loopback(), contents.port});
+  return near;
+}
+
+UniqueId start_root() {
+  const control::Settings settings = control::read_settings();
+  os::Descriptor listener = os::listen_tcp({});
+  if (!listener) {
+    throw Error(ErrorCode::System, "cannot listen as the root: " + os::describe_errno(errno));
+  }
+  IdContents contents;
+  std::copy_n(control::random_secret().begin(), contents.secret.size(), contents.secret.begin());
+  contents.host = control::short_digest(os::host_identity());
+  contents.port = os::local_address(listener.get()).port;
+  contents.addresses = addresses_for_id();
+  UniqueId id;
+  while (control::encode(contents).size() > id.bytes.size()) contents.addresses.pop_back();
+  control::encode(contents).copy(id.bytes.data(), id.bytes.size());
+  // An id has no destructor to join the thread. It owns all that it uses, and ends with the join.
+  std::thread(control::serve_as_root,
+              control::RootSetup{std::move(listener), {}, contents.key(), {settings.log}})
+      .detach();
+  return id;
+}
+
+}  // namespace
+
+control::Invitation invitation_from_id(const UniqueId& id, int rank, int size) {
+  check_rank_and_size(rank, size);
+  IdContents contents;
+  try {
+    contents = control::decode<IdContents>({id.bytes.data(), id.bytes.size()});
+    control::Decoder::require(contents.format == kIdFormat && contents.port != 0);
+  } catch (const Error&) {
+    throw Error(ErrorCode::InvalidArgument,
+                "this is not a unique id of this meshccl; create one on one rank and copy all 128 "
+                "bytes to the others");
+  }
+  return {rank, size, contents.key(), {}, 0, addresses_to_call(contents)};
+}
+
+control::Invitation invitation_from_store(Store& store, int rank, int size) {
+  check_rank_and_size(rank, size);
+  if (size == 1) return {.rank = 0};
+  // In hexadecimal, since some stores take only text.
+  UniqueId id;
+  auto* const bytes = reinterpret_cast<unsigned char*>(id.bytes.data());
+  if (rank == 0) {
+    id = start_root();
+    char text[2 * sizeof id.bytes + 1];
+    store.set(kIdKeyInStore, ::sodium_bin2hex(text, sizeof text, bytes, id.bytes.size()));
+  } else {
+    const std::string text = store.get(kIdKeyInStore);
+    if (::sodium_hex2bin(bytes, id.bytes.size(), text.data(), text.size(), nullptr, nullptr,
+                         nullptr) != 0) {
+      id = {};
+    }
+  }
+  return invitation_from_id(id, rank, size);
+}
+
+}  // namespace meshccl::join
+
+meshccl::UniqueId meshccl::UniqueId::create() { return join::start_root(); }
