@@ -17,7 +17,7 @@ add_subdirectory(perf)
 add_subdirectory(tools)
 include(cmake/Install.cmake)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
-  add_subdirectory(integrations/nccl-net)
+  add_subdirectory(integrations/nccl)
 endif()
 
 if(MESHCCL_TESTS)

@@ -2,6 +2,9 @@ if(NOT TARGET nccl-net-meshccl)
   return()
 endif()
 
+meshccl_suite(nccl_net GROUP quick
+              SOURCES *_test.cpp ${PROJECT_SOURCE_DIR}/integrations/nccl/net/protocols.cpp)
+
 # The test_*.py here run it. It is optimised, since it also times the plugin.
 add_executable(nccl_harness contract.cpp harness.cpp measure.cpp net.cpp proxy.cpp traffic.cpp)
 target_compile_options(nccl_harness PRIVATE -O1)

@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <thread>
 
 #include "tests/nccl/proxy.hpp"
 
@@ -20,11 +21,17 @@ void forget_rank(const Setting& setting) {
   ::setenv("MESHCCL_SIZE", std::to_string(setting.bootstrap.size()).c_str(), 1);
 }
 
+/// Longer than the library's own limit on joining.
+void arrive_late(const Setting& setting) {
+  if (setting.bootstrap.rank() == 1) std::this_thread::sleep_for(std::chrono::seconds(100));
+}
+
 void only_init(const Setting& setting) { const Net net(setting.plugin, setting.version); }
 
 const std::map<std::string, void (*)(const Setting&)> kScenarios = {
     {"init", only_init},
     {"forget-rank", forget_rank},
+    {"arrive-late", arrive_late},
     {"traffic", run_traffic},
     {"each-version", run_each_version},
     {"contract", check_contract},

@@ -4,6 +4,7 @@
 
 #include <cstdarg>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <exception>
 #include <thread>
@@ -85,6 +86,8 @@ void Net::open(const Plugin& plugin) {
       return plugin.connect(context_, 0, handle, made, &offload);
     };
   }
+
+  expect(std::getenv("NCCL_PROTO") != nullptr, "NCCL_PROTO to be set before NCCL reads it");
 
   int devices = 0;
   check(plugin.devices(&devices));

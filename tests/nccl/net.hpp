@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "integrations/nccl-net/abi.hpp"
+#include "integrations/nccl/net/abi.hpp"
 
 namespace meshccl::nccl {
 

@@ -46,6 +46,18 @@ def test_a_failed_init_names_its_cause_through_the_logger(version):
     assert "the plugin returned 5" in result.stderr
 
 
+def test_it_refuses_to_start_where_ll128_is_allowed():
+    result = run(harness("init"), env={"NCCL_PROTO": "LL128,Simple"}, check=False)
+    assert re.search(r"NCCL WARN .*allows LL128.*NCCL_PROTO=\^LL128", result.stderr)
+    assert "the plugin returned 5" in result.stderr
+
+
+@pytest.mark.long
+def test_it_waits_for_a_rank_that_loads_a_model():
+    result = run_local(2, harness("arrive-late", "traffic"), timeout=200)
+    assert passes(result, "traffic") == 2
+
+
 def test_a_dead_rank_fails_its_connections_and_spares_the_rest():
     with start_local(3, harness("rank-dies"), options=["--keep-going"]) as job:
         lines = job.wait_for("is streaming", count=3)

@@ -1,11 +1,11 @@
-#include "integrations/nccl-net/mesh.hpp"
+#include "integrations/nccl/net/mesh.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <random>
 
-#include "integrations/nccl-net/abi.hpp"
+#include "integrations/nccl/net/abi.hpp"
 
 namespace meshccl::nccl {
 namespace {
@@ -117,7 +117,7 @@ void Mesh::close(Connection* connection) {
 std::shared_ptr<void> Mesh::register_memory(void* data, std::size_t bytes) {
   const std::lock_guard lock(mutex_);
   require_joined();
-  return world_.register_memory(data, bytes);
+  return registrations_.share(data, bytes, [&] { return world_.register_memory(data, bytes); });
 }
 
 void Mesh::leave() {

@@ -1,6 +1,6 @@
-#include "integrations/nccl-net/connection.hpp"
+#include "integrations/nccl/net/connection.hpp"
 
-#include "integrations/nccl-net/abi.hpp"
+#include "integrations/nccl/net/abi.hpp"
 
 namespace meshccl::nccl {
 

@@ -5,7 +5,8 @@
 #include <map>
 #include <optional>
 
-#include "integrations/nccl-net/connection.hpp"
+#include "integrations/nccl/net/connection.hpp"
+#include "integrations/nccl/net/registrations.hpp"
 
 namespace meshccl::nccl {
 
@@ -72,6 +73,7 @@ class Mesh {
   std::uint64_t job_ = 0;  ///< Random, and the same on every rank.
   std::uint64_t listeners_made_ = 0;
   std::vector<Peer> peers_;  ///< By rank; this rank's own is unused.
+  Registrations registrations_;
   std::map<std::uint64_t, Listener> listeners_;
   std::map<Connection*, std::unique_ptr<Connection>> connections_;
 };

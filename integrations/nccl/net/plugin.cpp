@@ -3,8 +3,9 @@
 
 #include <cstdlib>
 
-#include "integrations/nccl-net/abi.hpp"
-#include "integrations/nccl-net/mesh.hpp"
+#include "integrations/nccl/net/abi.hpp"
+#include "integrations/nccl/net/mesh.hpp"
+#include "integrations/nccl/net/protocols.hpp"
 
 namespace meshccl::nccl {
 namespace {
@@ -79,12 +80,19 @@ Mesh& device(int index) {
   return mesh();
 }
 
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+/// A process may load a model for many minutes before it makes its first communicator.
+std::optional<std::chrono::milliseconds> default_timeout() {
+  if (!variable("MESHCCL_TIMEOUT").empty()) return {};
+  return std::chrono::minutes(30);
+}
+
 /// NCCL's callers keep a store of their own on MASTER_PORT, with or without torchrun.
 std::optional<std::string> default_root() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string(value != nullptr ? value : "");
-  };
   const std::string host = variable("MASTER_ADDR"), port_text = variable("MASTER_PORT");
   char* end = nullptr;
   const long port = std::strtol(port_text.c_str(), &end, 10);
@@ -99,9 +107,11 @@ void join_once() {
   static std::mutex mutex;
   static pid_t owner = 0;
   const std::lock_guard lock(mutex);
+  forbid_ll128();
   if (the_mesh != nullptr) return;
   say(LogLevel::Info, std::string("version ") + version() + "; waiting for every process to join");
-  the_mesh = new Mesh(Communicator::from_env({.log = say, .root = default_root()}));
+  the_mesh = new Mesh(
+      Communicator::from_env({.timeout = default_timeout(), .log = say, .root = default_root()}));
   owner = ::getpid();
   std::atexit([] {
     // A forked child has the memory, but neither the threads nor the right to close the links.
