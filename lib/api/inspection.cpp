@@ -62,13 +62,13 @@ std::vector<LinkCounters> Communicator::links() const {
   group();
   return context_->with_engine([](engine::Engine& engine) {
     std::vector<LinkCounters> links;
-    for (const channel::LinkPort& port : engine.mesh().ports()) {
+    for (const channel::LinkEnd& port : engine.mesh().links()) {
       const LinkSpec& spec = engine.network()->links[port.id];
       const int side = spec.side_of(engine.rank());
-      const channel::PortCounters& counted = port.counters;
+      const channel::LinkEnd::Counters& counted = port.counters;
       links.push_back({port.peer, spec.ports[side], spec.ports[1 - side],
                        std::string(port.transport), double(spec.speed) / 1e9,
-                       engine.mesh().map().usable(port.id), port.standby, counted.bytes_sent,
+                       engine.mesh().routes().usable(port.id), port.standby, counted.bytes_sent,
                        counted.bytes_received, counted.frames_sent, counted.frames_received,
                        counted.frames_relayed, counted.frames_resent, counted.failures});
     }

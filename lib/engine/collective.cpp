@@ -170,9 +170,9 @@ void CollectiveOperation::fold(const TileView& tile, std::uint32_t action) {
     reduce::reduce(home + from, {inputs.data(), count}, (to - from) / element_size_, arguments.type,
                    arguments.reduction.op, step.store ? divisor_ : 1.0);
   };
-  channel::Crew& crew = engine_.crew();
-  if (crew.is_engaged() && value.bytes >= 2 * kFoldPartBytes) {
-    crew.run((value.bytes + kFoldPartBytes - 1) / kFoldPartBytes, [&](std::size_t part) {
+  channel::Workers* const workers = engine_.mesh().workers();
+  if (workers != nullptr && value.bytes >= 2 * kFoldPartBytes) {
+    workers->run((value.bytes + kFoldPartBytes - 1) / kFoldPartBytes, [&](std::size_t part) {
       fold_part(part * kFoldPartBytes,
                 std::min<std::size_t>((part + 1) * kFoldPartBytes, value.bytes));
     });
@@ -202,7 +202,7 @@ void CollectiveOperation::pass_on(const TileView& tile, std::uint32_t action) {
   if (--tile.state.pending == 0) engine_.schedule(*this);
 }
 
-transport::FrameHeader CollectiveOperation::header_for(channel::FrameKind kind) const {
+transport::FrameHeader CollectiveOperation::header_for(FrameKind kind) const {
   transport::FrameHeader header = group->header(kind);
   header.operation = static_cast<std::uint32_t>(number);
   header.signature = signature.bits;
@@ -213,7 +213,7 @@ transport::FrameHeader CollectiveOperation::header_for(channel::FrameKind kind) 
 void CollectiveOperation::transmit(const TileView& tile, std::uint32_t action,
                                    const Recipe::Target& target) {
   const Value& value = tile.values[action];
-  transport::FrameHeader header = header_for(channel::FrameKind::Data);
+  transport::FrameHeader header = header_for(FrameKind::Data);
   header.length = value.bytes;
   header.tile = tile.index;
   header.step = target.step;
@@ -225,7 +225,7 @@ void CollectiveOperation::transmit(const TileView& tile, std::uint32_t action,
   // short to have this chunk, so the one before it asks as well.
   const bool near_end = (tile.index + 2ULL) * recipe_->tiling.tile_elements > blocks_[action].count;
   if (near_end || (tile.index + 1) % stride_of(window_) == 0) header.flags |= channel::kAckNow;
-  engine_.mesh().lend(*target.channel, header, value.data, *this, tile.state.priority);
+  engine_.mesh().lend(*target.channel, header, value.data, *this, header.tile, tile.state.priority);
 }
 
 void CollectiveOperation::on_returned(std::uint32_t tile) {
@@ -239,7 +239,7 @@ void CollectiveOperation::send_grants() {
   }
   granted_ = opened_ == tile_count_ ? kAllTiles : opened_;
   for (const int member : recipe_->senders) {
-    transport::FrameHeader header = header_for(channel::FrameKind::Grant);
+    transport::FrameHeader header = header_for(FrameKind::Grant);
     header.tile = granted_;
     group->note_told(member, number);
     group->send(member, header);

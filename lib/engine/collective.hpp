@@ -71,7 +71,7 @@ class CollectiveOperation final : public Operation {
   void send_grants();
   std::byte* home_of(const TileView& tile, std::uint32_t action) const;
   bool expects(const transport::FrameHeader& header, int member);
-  transport::FrameHeader header_for(channel::FrameKind kind) const;
+  transport::FrameHeader header_for(FrameKind kind) const;
 
   std::shared_ptr<const Recipe> recipe_;
   const Recipe::Block* blocks_ = nullptr;

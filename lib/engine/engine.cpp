@@ -15,8 +15,7 @@ constexpr std::size_t kRememberedGroups = 4096;
 Engine::Engine(EngineSetup setup, transport::Connector& connector)
     : setup_(std::move(setup)),
       scratch_(connector, setup_.log),
-      crew_(setup_.helpers, setup_.place_helper),
-      mesh_(*setup_.network, setup_.rank, connector, *this, crew_, setup_.timers, setup_.log) {}
+      mesh_(*setup_.network, setup_.rank, connector, *this, setup_.timers, setup_.log) {}
 
 Group& Engine::create_group(std::uint64_t id, std::vector<Rank> members, channel::Millis timeout) {
   Group& group = *(groups_[id] = std::make_unique<Group>(*this, id, std::move(members), timeout));
@@ -122,9 +121,9 @@ void Engine::fail_all(const std::string& message) {
   advancing_.clear();
 }
 
-std::byte* Engine::place(const transport::FrameHeader& header) {
+channel::Place Engine::place(const transport::FrameHeader& header) {
   Group* group = find_group(header.stream);
-  return group == nullptr ? nullptr : group->place(header);
+  return {group == nullptr ? nullptr : group->place(header), header.stream};
 }
 
 void Engine::deliver(const transport::FrameHeader& header, const std::byte* payload) {
@@ -135,19 +134,19 @@ void Engine::deliver(const transport::FrameHeader& header, const std::byte* payl
 void Engine::deliver_without_group(const transport::FrameHeader& header, const std::byte* payload) {
   const auto past = std::find_if(destroyed_.begin(), destroyed_.end(),
                                  [&](const auto& group) { return group.first == header.stream; });
-  const channel::FrameKind kind = channel::kind_of(header);
-  if (kind != channel::FrameKind::Query && kind != channel::FrameKind::Prepare) {
-    if (past == destroyed_.end() && kind != channel::FrameKind::Commit) {
+  const FrameKind kind = kind_of(header);
+  if (kind != FrameKind::Query && kind != FrameKind::Prepare) {
+    if (past == destroyed_.end() && kind != FrameKind::Commit) {
       orphans_.push_back({header, mesh_.pool().copy(payload, header.length)});
     }
     return;
   }
   // A Ready with no tile declines the proposal.
-  transport::FrameHeader reply = channel::make_header(
-      kind == channel::FrameKind::Query ? channel::FrameKind::Answer : channel::FrameKind::Ready);
+  transport::FrameHeader reply =
+      make_header(kind == FrameKind::Query ? FrameKind::Answer : FrameKind::Ready);
   reply.stream = header.stream;
   reply.operation = header.operation;
-  if (kind == channel::FrameKind::Query) {
+  if (kind == FrameKind::Query) {
     Presence presence = Presence::NotYet;
     if (past != destroyed_.end()) {
       const bool made =

@@ -1,11 +1,12 @@
 // Runs any plan over any links, for all the groups of one rank.
 //
-// Like its Mesh, an Engine has no thread or clock of its own, so one thread can step a whole job.
+// Like its Endpoint, an Engine has no thread or clock of its own, so one thread can step a whole
+// job.
 #pragma once
 
 #include <unordered_map>
 
-#include "lib/channel/mesh.hpp"
+#include "lib/channel/endpoint.hpp"
 #include "lib/engine/group.hpp"
 #include "lib/engine/trace.hpp"
 
@@ -15,11 +16,9 @@ struct EngineSetup {
   std::shared_ptr<const Network> network;
   Rank rank = 0;
   PlannerOptions planning = {};
-  channel::Timers timers = {std::chrono::seconds(3), 1};
+  channel::Timers timers = channel::Timers{};
   os::Log log = {};
   Trace* trace = nullptr;
-  int helpers = 0;  ///< See Crew.
-  std::function<void()> place_helper = {};
 };
 
 class Engine final : private channel::FrameHandler {
@@ -55,8 +54,7 @@ class Engine final : private channel::FrameHandler {
 
   // For groups and operations.
 
-  channel::Mesh& mesh() { return mesh_; }
-  channel::Crew& crew() { return crew_; }
+  channel::Endpoint& mesh() { return mesh_; }
   bool has_many_collectives() const {
     return collectives_.all.size() > collectives_.spare.size() + 24;
   }
@@ -83,7 +81,7 @@ class Engine final : private channel::FrameHandler {
     std::vector<Kind*> spare;
   };
 
-  std::byte* place(const transport::FrameHeader& header) override;
+  channel::Place place(const transport::FrameHeader& header) override;
   void deliver(const transport::FrameHeader& header, const std::byte* payload) override;
   void on_death(Rank rank, const std::string& cause) override;
 
@@ -97,8 +95,7 @@ class Engine final : private channel::FrameHandler {
   ScratchPool scratch_;
   Pool<CollectiveOperation> collectives_;
   Pool<Transfer> transfers_;
-  channel::Crew crew_;
-  channel::Mesh mesh_;
+  channel::Endpoint mesh_;
 
   std::unordered_map<std::uint64_t, std::unique_ptr<Group>> groups_;
   Group* recent_group_ = nullptr;

@@ -35,9 +35,9 @@ class Exchange {
   /// Whether the frame is that member's input. Any other is an Operation's to judge.
   bool expects(const transport::FrameHeader& header, int member) const {
     return is_open() && header.operation == static_cast<std::uint32_t>(number) &&
-           channel::kind_of(header) == channel::FrameKind::Data &&
-           header.signature == signature.bits && header.count == signature.count &&
-           header.length == arguments_->input_bytes && !heard_[member];
+           kind_of(header) == FrameKind::Data && header.signature == signature.bits &&
+           header.count == signature.count && header.length == arguments_->input_bytes &&
+           !heard_[member];
   }
   bool lacks_one() const { return missing_ == 1; }
   /// The payload must last until fold(). True if it was the last.

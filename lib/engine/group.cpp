@@ -103,7 +103,7 @@ bool Group::admit(CollectiveOperation& operation) {
   } else {
     for (const int member : operation.recipe().senders) {
       if (operation.number + 1 < progress_[member].told + kEagerWindow / 2) continue;
-      transport::FrameHeader credit = header(channel::FrameKind::Credit);
+      transport::FrameHeader credit = header(FrameKind::Credit);
       credit.operation = static_cast<std::uint32_t>(operation.number);
       note_told(member, operation.number);
       send(member, credit);
@@ -214,10 +214,9 @@ CollectiveOperation* Group::find_call(std::uint64_t number) const {
 std::byte* Group::place(const transport::FrameHeader& header) {
   const int member = member_of_[header.source];
   if (member < 0 || error_) return nullptr;
-  if (channel::kind_of(header) == channel::FrameKind::Piece)
-    return Transfer::place(*this, member, header);
+  if (kind_of(header) == FrameKind::Piece) return Transfer::place(*this, member, header);
   CollectiveOperation* operation = find_call(call_number(header));
-  if (channel::kind_of(header) != channel::FrameKind::Data || operation == nullptr ||
+  if (kind_of(header) != FrameKind::Data || operation == nullptr ||
       !operation->signature.agrees_with({header.signature, header.count})) {
     return nullptr;
   }
@@ -227,33 +226,32 @@ std::byte* Group::place(const transport::FrameHeader& header) {
 void Group::deliver(const transport::FrameHeader& header, const std::byte* payload) {
   const int member = member_of_[header.source];
   if (member < 0 || error_) return;
-  switch (channel::kind_of(header)) {
-    case channel::FrameKind::Data:
-    case channel::FrameKind::Grant:
-    case channel::FrameKind::Credit: {
+  switch (kind_of(header)) {
+    case FrameKind::Data:
+    case FrameKind::Grant:
+    case FrameKind::Credit: {
       std::uint64_t& reached = progress_[member].reached;
       const bool advanced = call_number(header) >= reached;
       if (advanced) reached = call_number(header) + 1;
-      if (channel::kind_of(header) != channel::FrameKind::Credit)
-        deliver_to_call(header, member, payload);
+      if (kind_of(header) != FrameKind::Credit) deliver_to_call(header, member, payload);
       if (waiting_ > 0 && advanced) admit();
       break;
     }
-    case channel::FrameKind::Query:
+    case FrameKind::Query:
       return answer_query(header, member);
-    case channel::FrameKind::Answer:
+    case FrameKind::Answer:
       return take_answer(header, member);
-    case channel::FrameKind::Failure:
+    case FrameKind::Failure:
       return take_failure(header, payload);
-    case channel::FrameKind::Prepare:
-    case channel::FrameKind::Ready:
-    case channel::FrameKind::Commit:
+    case FrameKind::Prepare:
+    case FrameKind::Ready:
+    case FrameKind::Commit:
       return deliver_replanning(header, member, payload);
-    case channel::FrameKind::Message:
-    case channel::FrameKind::Offer:
-    case channel::FrameKind::Accept:
-    case channel::FrameKind::Piece:
-    case channel::FrameKind::Consumed:
+    case FrameKind::Message:
+    case FrameKind::Offer:
+    case FrameKind::Accept:
+    case FrameKind::Piece:
+    case FrameKind::Consumed:
       return Transfer::deliver(*this, member, header, payload);
     default:
       return fail_on_frame(member);
@@ -267,9 +265,9 @@ void Group::deliver_to_call(const transport::FrameHeader& header, int member,
   CollectiveOperation* operation = find_call(number);
   if (operation == nullptr || !operation->signature.agrees_with({header.signature, header.count})) {
     // A grant may outlive its call, but data cannot.
-    if (check_signature(header, member) && channel::kind_of(header) == channel::FrameKind::Data)
+    if (check_signature(header, member) && kind_of(header) == FrameKind::Data)
       fail_on_frame(member);
-  } else if (channel::kind_of(header) == channel::FrameKind::Data) {
+  } else if (kind_of(header) == FrameKind::Data) {
     operation->receive(header, member, payload);
   } else {
     operation->grant(member, header.tile);

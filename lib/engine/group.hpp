@@ -49,8 +49,8 @@ class Group {
 
   std::byte* place(const transport::FrameHeader& header);
   void deliver(const transport::FrameHeader& header, const std::byte* payload);
-  transport::FrameHeader header(channel::FrameKind kind) const {
-    transport::FrameHeader header = channel::make_header(kind);
+  transport::FrameHeader header(FrameKind kind) const {
+    transport::FrameHeader header = make_header(kind);
     header.stream = id_;
     return header;
   }

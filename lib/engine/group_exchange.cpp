@@ -41,7 +41,7 @@ Operation& Group::submit_exchange(const std::shared_ptr<const Recipe>& recipe,
 void Group::open_exchange(const std::shared_ptr<const Recipe>& recipe, const Arguments& arguments) {
   exchange_.begin(recipe, arguments, calls_);
   for (const Recipe::Target& target : recipe->exchange_targets()) {
-    transport::FrameHeader data = header(channel::FrameKind::Data);
+    transport::FrameHeader data = header(FrameKind::Data);
     data.length = static_cast<std::uint32_t>(arguments.input_bytes);
     data.step = target.step;
     data.operation = static_cast<std::uint32_t>(calls_);

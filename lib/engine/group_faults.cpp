@@ -21,7 +21,7 @@ void Group::fail(ErrorCode code, const std::string& message, int dead) {
   end(code, message);
   const std::size_t length = std::min(message.size(), transport::kMaxPayloadBytes);
   for (int member = 0; member < size(); ++member) {
-    transport::FrameHeader failure = header(channel::FrameKind::Failure);
+    transport::FrameHeader failure = header(FrameKind::Failure);
     failure.tile = static_cast<std::uint32_t>(code);
     failure.count = dead + 1;
     failure.length = static_cast<std::uint32_t>(length);
@@ -93,7 +93,7 @@ bool Group::check_signature(const transport::FrameHeader& header, int member) {
 
 void Group::answer_query(const transport::FrameHeader& query, int member) {
   if (!check_signature(query, member)) return;
-  transport::FrameHeader answer = header(channel::FrameKind::Answer);
+  transport::FrameHeader answer = header(FrameKind::Answer);
   answer.operation = query.operation;
   answer.tile = static_cast<std::uint32_t>(call_number(query) < calls_ ? Presence::Arrived
                                                                        : Presence::NotYet);
@@ -133,7 +133,7 @@ void Group::tick(channel::Millis elapsed) {
 }
 
 void Group::check_stall(Operation& operation, channel::Millis elapsed) {
-  channel::Mesh& mesh = engine_.mesh();
+  channel::Endpoint& mesh = engine_.mesh();
   const channel::Millis patience = 2 * mesh.timers().heartbeat;
   if (operation.stalled == channel::Millis{0}) operation.arrived.reset();
   operation.stalled += elapsed;
@@ -151,13 +151,13 @@ void Group::check_stall(Operation& operation, channel::Millis elapsed) {
   const MemberSet awaited = operation.awaited();
   for (int member = 0; member < size(); ++member) {
     if (member == self_ || !(awaited[member] || (ask_all && !transfer))) continue;
-    if (awaited[member] && mesh.map().has_left(members_[member])) {
+    if (awaited[member] && mesh.routes().has_left(members_[member])) {
       return fail(ErrorCode::Remote,
                   fmt::format("{} left the job while rank {} waited for it in {}; see that rank's "
                               "own output for why",
                               name_member(member), self_, operation.describe()));
     }
-    transport::FrameHeader query = header(channel::FrameKind::Query);
+    transport::FrameHeader query = header(FrameKind::Query);
     if (transfer) {
       // No collective has this number yet, so only a destroyed group has anything to answer.
       query.operation = static_cast<std::uint32_t>(calls_ + (1U << 30));

@@ -21,15 +21,15 @@ std::shared_ptr<PlanCache> Group::make_plans(std::vector<LinkId> down) const {
 }
 
 void Group::propose_plans(channel::Millis elapsed) {
-  channel::Mesh& mesh = engine_.mesh();
+  channel::Endpoint& mesh = engine_.mesh();
   const auto is_away = [&](Rank rank) {
-    return rank != members_[0] && (mesh.is_lost(rank) || mesh.map().has_left(rank));
+    return rank != members_[0] && (mesh.is_lost(rank) || mesh.routes().has_left(rank));
   };
   if (replanning_) {
     if (std::any_of(members_.begin(), members_.end(), is_away)) close();
     return;
   }
-  const std::vector<LinkId>& down = mesh.map().down();
+  const std::vector<LinkId>& down = mesh.routes().down();
   if (size() == 1 || down == plans_.back().second->down()) {
     // One event may change several links, so let the reports settle.
     until_proposal_ = 2 * mesh.timers().tick;
@@ -39,14 +39,14 @@ void Group::propose_plans(channel::Millis elapsed) {
   until_proposal_ = 2 * mesh.timers().heartbeat;
   for (int member = 1; member < size(); ++member) {
     const Rank rank = members_[member];
-    if (is_away(rank) || mesh.map().next_rank(rank) == channel::LinkMap::kNoRank) return;
+    if (is_away(rank) || mesh.routes().next_rank(rank) == channel::Routes::kNoRank) return;
   }
 
   replanning_ = Replanning{down, 0, calls_};
   // Past what one frame holds, the rest are gone round without being planned round.
   replanning_->down.resize(std::min(down.size(), transport::kMaxPayloadBytes / sizeof(LinkId)));
   for (int member = 1; member < size(); ++member) {
-    transport::FrameHeader prepare = header(channel::FrameKind::Prepare);
+    transport::FrameHeader prepare = header(FrameKind::Prepare);
     prepare.length = static_cast<std::uint32_t>(replanning_->down.size() * sizeof(LinkId));
     send(member, prepare, reinterpret_cast<const std::byte*>(replanning_->down.data()));
   }
@@ -54,7 +54,7 @@ void Group::propose_plans(channel::Millis elapsed) {
 
 void Group::decide_plans() {
   for (int member = size() - 1; member >= 0; --member) {
-    transport::FrameHeader commit = header(channel::FrameKind::Commit);
+    transport::FrameHeader commit = header(FrameKind::Commit);
     commit.tile = replanning_->accepted ? 1 : 0;
     commit.count = replanning_->from_call;
     send(member, commit);
@@ -63,7 +63,7 @@ void Group::decide_plans() {
 
 void Group::deliver_replanning(const transport::FrameHeader& frame, int member,
                                const std::byte* payload) {
-  if (channel::kind_of(frame) == channel::FrameKind::Ready) {
+  if (kind_of(frame) == FrameKind::Ready) {
     if (self_ != 0 || !replanning_) return;
     replanning_->accepted &= frame.tile != 0;
     replanning_->from_call = std::max(replanning_->from_call, frame.count);
@@ -72,13 +72,13 @@ void Group::deliver_replanning(const transport::FrameHeader& frame, int member,
   }
   if (member != 0) return fail_on_frame(member);
 
-  if (channel::kind_of(frame) == channel::FrameKind::Prepare) {
+  if (kind_of(frame) == FrameKind::Prepare) {
     std::vector<LinkId> down(frame.length / sizeof(LinkId));
     if (!down.empty()) std::memcpy(down.data(), payload, down.size() * sizeof(LinkId));
     const auto is_unknown = [&](LinkId id) { return id >= engine_.network()->links.size(); };
     if (std::any_of(down.begin(), down.end(), is_unknown)) return fail_on_frame(member);
     replanning_ = Replanning{std::move(down)};
-    transport::FrameHeader ready = header(channel::FrameKind::Ready);
+    transport::FrameHeader ready = header(FrameKind::Ready);
     ready.tile = 1;
     ready.count = calls_;
     return send(0, ready);

@@ -5,13 +5,34 @@
 #include <memory>
 #include <meshccl/error.hpp>
 
-#include "lib/channel/channel.hpp"
+#include "lib/channel/endpoint.hpp"
 #include "lib/engine/arguments.hpp"
 
 namespace meshccl::engine {
 
 class Engine;
 class Group;
+
+/// See signature.hpp.
+enum class FrameKind : std::uint8_t {
+  Data = channel::kFirstChannelKind,
+  Grant,
+  Credit,
+  Query,
+  Answer,
+  Failure,
+  Prepare,
+  Ready,
+  Commit,
+  Message,
+  Offer,
+  Accept,
+  Piece,
+  Consumed
+};
+
+inline FrameKind kind_of(const transport::FrameHeader& header) { return FrameKind{header.kind}; }
+inline transport::FrameHeader make_header(FrameKind kind) { return {0, std::uint8_t(kind)}; }
 
 using MemberSet = std::bitset<kMaxRanks>;
 

@@ -42,7 +42,7 @@ const std::vector<Stripe>* PlanCache::stripes(int member) const {
   return found == stripes_.end() ? nullptr : &found->second;
 }
 
-void PlanCache::add(const Arguments& arguments, const Planned& planned, channel::Mesh& mesh) {
+void PlanCache::add(const Arguments& arguments, const Planned& planned, channel::Endpoint& mesh) {
   if (arguments.is_transfer()) {
     std::vector<Stripe>& stripes = stripes_[arguments.peer] = {};
     for (const WeightedRoute& route : planned.routes) {

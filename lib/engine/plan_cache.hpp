@@ -34,7 +34,7 @@ class PlanCache {
     return recent_ != nullptr && recent_->first == key ? &recent_->second : find_recipe(key);
   }
   const std::vector<Stripe>* stripes(int member) const;
-  void add(const Arguments& arguments, const Planned& planned, channel::Mesh& mesh);
+  void add(const Arguments& arguments, const Planned& planned, channel::Endpoint& mesh);
 
   const std::vector<LinkId>& down() const { return down_; }
 

@@ -32,7 +32,7 @@ std::pair<int, int> block_owners(Collective collective, std::uint32_t block, int
 }  // namespace
 
 Recipe::Recipe(const Choice& choice, const Arguments& arguments, std::span<const Rank> members,
-               int self, channel::Mesh& mesh)
+               int self, channel::Endpoint& mesh)
     : tiling(choice.tiling),
       units(choice.plan->units),
       hash(choice.plan->hash),

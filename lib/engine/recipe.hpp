@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "algorithms/planner.hpp"
-#include "lib/channel/mesh.hpp"
+#include "lib/channel/endpoint.hpp"
 #include "lib/engine/arguments.hpp"
 
 namespace meshccl::engine {
@@ -36,7 +36,7 @@ struct Recipe {
   };
 
   Recipe(const Choice& choice, const Arguments& arguments, std::span<const Rank> members, int self,
-         channel::Mesh& mesh);
+         channel::Endpoint& mesh);
 
   /// The same as `blocks`, for a call whose blocks differ.
   void locate_blocks(const Call& call, int self, int size, std::vector<Block>& located) const;

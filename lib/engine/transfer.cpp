@@ -50,15 +50,15 @@ Transfer* Transfer::find(Mailbox& mailbox, Collective side, std::uint32_t offer)
 void Transfer::deliver(Group& group, int member, const transport::FrameHeader& header,
                        const std::byte* payload) {
   Mailbox& mailbox = group.mailbox(member);
-  const channel::FrameKind kind = channel::kind_of(header);
-  if (kind == channel::FrameKind::Consumed) {
+  const FrameKind kind = kind_of(header);
+  if (kind == FrameKind::Consumed) {
     mailbox.lent -= std::min<std::size_t>(mailbox.lent, header.count);
-  } else if (kind == channel::FrameKind::Accept) {
+  } else if (kind == FrameKind::Accept) {
     Transfer* send = find(mailbox, Collective::Send, header.operation);
     if (send == nullptr) return group.fail_on_frame(member);
     send->accepted_ = true;
     send->engine_.schedule(*send);
-  } else if (kind == channel::FrameKind::Piece) {
+  } else if (kind == FrameKind::Piece) {
     Transfer* receive = find(mailbox, Collective::Receive, header.operation);
     if (receive == nullptr) return group.fail_on_frame(member);
     receive->receive_piece(header, payload);
@@ -100,8 +100,7 @@ void Transfer::start_send() {
   const std::size_t weight = arguments.input_bytes + kMessageOverhead;
   const bool whole =
       arguments.input_bytes <= kMaxMessageBytes && box.lent + weight <= mailbox_bytes(*group);
-  transport::FrameHeader header =
-      group->header(whole ? channel::FrameKind::Message : channel::FrameKind::Offer);
+  transport::FrameHeader header = group->header(whole ? FrameKind::Message : FrameKind::Offer);
   header.signature = label_of(arguments);
   header.count = arguments.count;
   if (whole) {
@@ -132,12 +131,12 @@ void Transfer::match(const transport::FrameHeader& header, const std::byte* payl
   accepted_ = true;
   const std::size_t bytes = header.count * size_of(arguments.type);
   Mailbox& box = mailbox();
-  if (channel::kind_of(header) == channel::FrameKind::Message) {
+  if (kind_of(header) == FrameKind::Message) {
     if (header.length != bytes) return group->fail_on_frame(arguments.peer);
     os::copy_payload(arguments.output, payload, bytes);
     engine_.schedule(*this);
     if ((box.consumed += bytes + kMessageOverhead) < mailbox_bytes(*group) / 2) return;
-    transport::FrameHeader consumed = group->header(channel::FrameKind::Consumed);
+    transport::FrameHeader consumed = group->header(FrameKind::Consumed);
     consumed.count = std::exchange(box.consumed, 0);
     return group->send(arguments.peer, consumed);
   }
@@ -145,7 +144,7 @@ void Transfer::match(const transport::FrameHeader& header, const std::byte* payl
   divide(bytes);
   box.moving.push_back(this);
   engine_.schedule(*this);
-  transport::FrameHeader accept = group->header(channel::FrameKind::Accept);
+  transport::FrameHeader accept = group->header(FrameKind::Accept);
   accept.operation = offer_;
   group->send(arguments.peer, accept);
 }
@@ -186,7 +185,7 @@ void Transfer::advance() {
 
   const auto limit = arrived_ + kPiecesInFlightPerStripe * loads_.size();
   while (!done() && sent_ < pieces_ && sent_ < limit) {
-    transport::FrameHeader header = group->header(channel::FrameKind::Piece);
+    transport::FrameHeader header = group->header(FrameKind::Piece);
     header.operation = offer_;
     header.tile = sent_++;
     header.length = static_cast<std::uint32_t>(bytes_in(header.tile));
@@ -210,7 +209,8 @@ void Transfer::advance() {
       }
     }
     ++loads_[best];
-    engine_.mesh().lend(*stripes[best].channel, header, payload, *this, engine_.next_priority());
+    engine_.mesh().lend(*stripes[best].channel, header, payload, *this, header.tile,
+                        engine_.next_priority());
   }
 }
 

@@ -20,7 +20,9 @@ constexpr unsigned kStepsPerClockRead = 32;
 }  // namespace
 
 Context::Context(join::Job job, int helpers, std::function<void()> place_helper)
-    : job_(std::move(job)), idle_policy_(job_.crowding, job_.rank) {
+    : job_(std::move(job)),
+      crew_(helpers, std::move(place_helper)),
+      idle_policy_(job_.crowding, job_.rank) {
   os::Log log = job_.log;
   if (!job_.settings.trace.empty()) {
     trace_ = std::make_unique<engine::Trace>(job_.settings.trace, job_.rank);
@@ -35,11 +37,9 @@ Context::Context(join::Job job, int helpers, std::function<void()> place_helper)
   setup.planning.algorithm = job_.settings.algorithm;
   setup.planning.reproducible = job_.settings.reproducible;
   setup.planning.costs = job_.costs;
-  setup.timers = channel::Timers(job_.settings.peer_timeout, job_.crowding);
+  setup.timers = channel::Timers(job_.settings.peer_timeout * std::max(1, job_.crowding / 3));
   setup.log = std::move(log);
   setup.trace = trace_.get();
-  setup.helpers = helpers;
-  setup.place_helper = std::move(place_helper);
   engine_ = std::make_unique<engine::Engine>(std::move(setup), *job_.connector);
   job_.connector->on_ready([this] {
     connections_ready_.store(true, std::memory_order_release);
@@ -85,7 +85,7 @@ Context::Lock Context::acquire() {
 
 void Context::end_visit() {
   tell_others();
-  if (!engine_->is_moving_bulk()) engine_->crew().engage(false);
+  if (!engine_->is_moving_bulk()) engine_->mesh().use_workers(nullptr);
   busy_.store(engine_->is_busy(), std::memory_order_relaxed);
   if (drivers_.load(std::memory_order_relaxed) > 0 || sleeping_) return;
   const bool work_left =
@@ -254,12 +254,12 @@ bool Context::step() {
 }
 
 void Context::watch_load(Clock::time_point now, Clock::duration idle_for) {
-  channel::Crew& crew = engine_->crew();
+  channel::Endpoint& mesh = engine_->mesh();
   if (idle_for > Clock::duration::zero() || !engine_->is_moving_bulk()) {
     saturated_since_ = kForever;
-    if (idle_for > kSaturatedAfter || !engine_->is_moving_bulk()) crew.engage(false);
+    if (idle_for > kSaturatedAfter || !engine_->is_moving_bulk()) mesh.use_workers(nullptr);
   } else if (now - (saturated_since_ = std::min(saturated_since_, now)) > kSaturatedAfter) {
-    crew.engage(true);
+    if (crew_.has_helpers()) mesh.use_workers(&crew_);
   }
 }
 
@@ -321,7 +321,7 @@ void Context::sleep(Lock& lock, Clock::time_point deadline) {
   }
 
   // Only the driver's own flushes arm a link for the frames that it refuses.
-  if (engine_->crew().is_engaged()) return engine_->crew().engage(false);
+  if (engine_->mesh().workers() != nullptr) return engine_->mesh().use_workers(nullptr);
   descriptors_.assign(1, {waker_.descriptor(), POLLIN, 0});
   if (engine_->mesh().arm(descriptors_) && !engine_->has_work() && until > now) {
     sleeping_ = true;

@@ -8,6 +8,7 @@
 #include "lib/engine/engine.hpp"
 #include "lib/join/job.hpp"
 #include "lib/os/waker.hpp"
+#include "lib/runtime/crew.hpp"
 #include "lib/runtime/device_memory.hpp"
 #include "lib/runtime/idle_policy.hpp"
 
@@ -22,7 +23,7 @@ class Context {
   /// Returns once the first links are connected.
   /// `helpers` and `place_helper` are for its Crew.
   Context(join::Job job, int helpers, std::function<void()> place_helper);
-  /// Flushes, and goes on relaying for as long as Mesh::may_stop says.
+  /// Flushes, and goes on relaying for as long as Endpoint::may_stop says.
   ~Context();
 
   const join::Job& job() const { return job_; }
@@ -93,6 +94,7 @@ class Context {
   std::unique_ptr<engine::Trace> trace_;
   os::Waker waker_;
   DeviceMemory device_memory_;
+  Crew crew_;
   std::unique_ptr<engine::Engine> engine_;
 
   std::mutex mutex_;  ///< Guards the engine, and the members down to the atomics.

@@ -11,8 +11,10 @@ namespace meshccl::transport {
 static_assert(std::endian::native == std::endian::little, "the wire format is little-endian");
 
 /// Raised with every change to the frames or to the handshake.
-inline constexpr std::uint32_t kWireVersion = 2;
+inline constexpr std::uint32_t kWireVersion = 3;
 inline constexpr std::size_t kMaxPayloadBytes = 256 << 10;
+/// The last bytes of a header hold the fields of its kind of frame; see docs/frames.md.
+inline constexpr std::size_t kFieldBytes = 32;
 
 struct FrameHeader {
   std::uint32_t length = 0;  ///< Of the payload; at most kMaxPayloadBytes.
@@ -35,6 +37,9 @@ struct FrameHeader {
   std::uint32_t tile = 0;
   std::uint64_t count = 0;      ///< Elements in the block that the payload is part of.
   std::uint64_t signature = 0;  ///< Of the call.
+
+  std::byte* field_bytes() { return reinterpret_cast<std::byte*>(this + 1) - kFieldBytes; }
+  const std::byte* field_bytes() const { return const_cast<FrameHeader*>(this)->field_bytes(); }
 };
 static_assert(sizeof(FrameHeader) == 64);
 

@@ -126,7 +126,7 @@ std::uint64_t run_storm(std::uint32_t seed, bool crew = false) {
   }
   std::uint64_t resent = 0;
   for (Rank rank = 0; rank < stormy.size(); ++rank) {
-    for (const channel::LinkPort& port : stormy.engine(rank).mesh().ports())
+    for (const channel::LinkEnd& port : stormy.engine(rank).mesh().links())
       resent += port.counters.frames_resent;
   }
   return resent;
@@ -135,8 +135,8 @@ std::uint64_t run_storm(std::uint32_t seed, bool crew = false) {
 std::uint64_t bytes_on(SimCluster& cluster, LinkId link, const WorkloadSpec& spec) {
   const auto count = [&] {
     std::uint64_t bytes = 0;
-    for (const channel::LinkPort& port :
-         cluster.engine(cluster.network().links[link].ranks[0]).mesh().ports()) {
+    for (const channel::LinkEnd& port :
+         cluster.engine(cluster.network().links[link].ranks[0]).mesh().links()) {
       if (port.id == link) bytes = port.counters.bytes_sent + port.counters.bytes_received;
     }
     return bytes;
@@ -196,7 +196,7 @@ TEST_CASE("a cable that flaps is taken back ever more slowly") {
     cluster.set_cable(0, CableState::Broken);
     cluster.run_for(channel::Millis{40});
     cluster.set_cable(0, CableState::Up);
-    while (!cluster.engine(0).mesh().map().usable(0)) cluster.step();
+    while (!cluster.engine(0).mesh().routes().usable(0)) cluster.step();
     outages.push_back(cluster.now() - pulled);
     cluster.run_for(channel::Millis{100});
   }

@@ -49,7 +49,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   static std::vector<float> large(20'000);
   std::vector<float> small(6), gathered(18), tiled(40), received(4);
   FuzzConnector connector;
-  engine::Engine engine({network, 0, {}, {channel::Millis{300}, 1}, {LogLevel::Error}}, connector);
+  engine::Engine engine({network, 0, {}, channel::Timers(channel::Millis{300}), {LogLevel::Error}},
+                        connector);
   engine.mesh().accept();
   engine::Group& group =
       engine.create_group(engine::Engine::kWorldId, {0, 1, 2}, channel::Millis{200});
@@ -71,7 +72,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     header.length = std::min<std::size_t>(header.length % 128, size);
     header.channel %= 8;
     if ((control & 1) == 0) {
-      header.kind %= 24;
+      header.kind %= 32;
       header.source = 1 + header.source % 2;
       header.destination = 0;
       header.channel = 0;

@@ -47,10 +47,9 @@ SimCluster::SimCluster(const std::string& shape, SimOptions options)
   for (const Rank rank : ranks) {
     engine::EngineSetup setup{network_, rank, options_.planning};
     setup.log.sink = [this](LogLevel, const std::string& line) { log.push_back(line); };
-    setup.helpers = options_.crew ? 2 : 0;
     connectors_.push_back(std::make_unique<SimConnector>());
     engines_.push_back(std::make_unique<engine::Engine>(setup, *connectors_.back()));
-    engines_.back()->crew().engage(true);
+    if (options_.crew) engines_.back()->mesh().use_workers(&crew_);
     worlds_.push_back(
         &engines_.back()->create_group(engine::Engine::kWorldId, ranks, options_.timeout));
   }

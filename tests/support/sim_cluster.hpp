@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "lib/engine/engine.hpp"
+#include "lib/runtime/crew.hpp"
 #include "tests/support/sim_link.hpp"
 
 namespace meshccl::testing {
@@ -57,6 +58,7 @@ class SimCluster {
   void dial(Rank rank, LinkId link);
 
   SimOptions options_;
+  runtime::Crew crew_{2};
   std::minstd_rand random_;
   std::shared_ptr<const Network> network_;
   std::vector<SimCable::State> states_;

@@ -9,40 +9,31 @@
 #include <thread>
 #include <vector>
 
-namespace meshccl::channel {
+#include "lib/channel/client.hpp"
+
+namespace meshccl::runtime {
 
 /// The thread that drives the engine calls it, and works alongside the helpers. It waits only for
 /// tasks that a helper has begun, so a helper that sleeps or has no core costs nothing.
-class Crew {
+class Crew final : public channel::Workers {
  public:
   /// The helpers start on first use, and each first calls `place`, to move to a suitable core.
   explicit Crew(int helpers, std::function<void()> place = {})
       : helpers_(helpers), place_(std::move(place)) {}
   ~Crew();
 
-  bool is_engaged() const { return engaged_; }
-  void engage(bool engaged) { engaged_ = engaged && helpers_ > 0; }
-
-  /// Calls task(0) to task(count - 1), on any of the threads, and returns when all are done.
-  template <class Task>
-  void run(std::size_t count, Task task) {
-    run_tasks(count, &task, [](void* self, std::size_t i) { (*static_cast<Task*>(self))(i); });
-  }
+  bool has_helpers() const { return helpers_ > 0; }
+  void run(std::size_t count, const std::function<void(std::size_t)>& task) override;
 
  private:
-  using Call = void (*)(void*, std::size_t);
-
-  void run_tasks(std::size_t count, void* task, Call call);
   bool work();
   void help();
 
   int helpers_;
   const std::function<void()> place_;
-  bool engaged_ = false;
   std::vector<std::thread> threads_;
 
-  void* task_ = nullptr;
-  Call call_ = nullptr;
+  const std::function<void(std::size_t)>* task_ = nullptr;
   std::atomic<std::size_t> unclaimed_ = 0, unfinished_ = 0;
   std::atomic<int> asleep_ = 0;
 
@@ -52,4 +43,4 @@ class Crew {
   bool stopping_ = false;
 };
 
-}  // namespace meshccl::channel
+}  // namespace meshccl::runtime

@@ -1,10 +1,10 @@
-#include "lib/channel/crew.hpp"
+#include "lib/runtime/crew.hpp"
 
 #include <chrono>
 #include <system_error>
 #include <utility>
 
-namespace meshccl::channel {
+namespace meshccl::runtime {
 namespace {
 
 // Longer than the gap between two rounds of a saturated driver.
@@ -21,7 +21,7 @@ Crew::~Crew() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-void Crew::run_tasks(std::size_t count, void* task, Call call) {
+void Crew::run(std::size_t count, const std::function<void(std::size_t)>& task) {
   while (count > 1 && static_cast<int>(threads_.size()) < helpers_) {
     try {
       threads_.emplace_back([this] { help(); });
@@ -29,8 +29,7 @@ void Crew::run_tasks(std::size_t count, void* task, Call call) {
       helpers_ = static_cast<int>(threads_.size());  // The process may have no more threads.
     }
   }
-  task_ = task;
-  call_ = call;
+  task_ = &task;
   unfinished_ = count;
   unclaimed_ = count;
   if (count > 1 && asleep_ > 0) {
@@ -47,7 +46,7 @@ bool Crew::work() {
   for (std::size_t left = unclaimed_; left > 0;) {
     if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
     try {
-      call_(task_, left - 1);
+      (*task_)(left - 1);
     } catch (...) {
       const std::lock_guard lock(mutex_);
       error_ = std::current_exception();
@@ -78,4 +77,4 @@ void Crew::help() {
   }
 }
 
-}  // namespace meshccl::channel
+}  // namespace meshccl::runtime

@@ -1,0 +1,193 @@
+#include "lib/channel/endpoint.hpp"
+
+#include <fmt/core.h>
+
+namespace meshccl::channel {
+
+// A rank with more links than this pings its idle ones less often, to keep an idle job cheap.
+constexpr std::size_t kLinksAtFullRate = 8;
+// A rank that has left waits this long for the others, from when it last relayed for them. It waits
+// longer if some of them have no other path of cables, or if its own frames have not all arrived.
+constexpr Millis kLinger{1'000}, kLingerIfNeeded{30'000};
+
+Endpoint::Endpoint(const Network& network, Rank self, transport::Connector& connector,
+                   FrameHandler& handler, Timers timers, os::Log log)
+    : setup_{network, self, timers, std::move(log)},
+      handler_(handler),
+      links_(setup_, connector, routes_, *this) {}
+
+bool Endpoint::poll(bool expect_bulk) {
+  bool moved = workers_ != nullptr && poll_with_workers();
+  bool failed = false;
+  for (const auto& [end, lane] :
+       poller_.look(expect_bulk || sender_.has_backlog() || relay_.saw_bulk())) {
+    reading_ = end;
+    if (!end->is_with_workers(lane)) moved |= end->poll(lane, *this);
+    failed |= end->link()->failed();
+  }
+  if (sender_.has_backlog()) moved |= sender_.flush();
+  while (receiver_.has_urgent()) send_acks(receiver_.take_urgent());
+  if (failed) links_.take_down_failed();
+  if (routes_.has_changed() || since_leaving_) act_on_changes();
+  return moved || failed;
+}
+
+bool Endpoint::poll_with_workers() {
+  const bool moved = round_.run(*workers_, links_.ends());
+  for (const WorkerRound::Arrival& arrival : round_.arrivals()) {
+    reading_ = arrival.end;
+    deliver(Lane::Bulk, arrival.header, arrival.payload);
+  }
+  return moved;
+}
+
+void Endpoint::use_workers(Workers* workers) {
+  if (std::exchange(workers_, workers) == workers) return;
+  for (LinkEnd& end : links_.ends()) end.with_workers = false;
+}
+
+bool Endpoint::arm(std::vector<pollfd>& descriptors) {
+  relisted_ = false;
+  sender_.take_refused();
+  return poller_.arm(descriptors) && !routes_.has_changed() && !receiver_.has_urgent();
+}
+
+std::byte* Endpoint::place(const FrameHeader& header) { return receiver_.place(*reading_, header); }
+
+void Endpoint::deliver(Lane lane, const FrameHeader& header, const std::byte* payload) {
+  reading_->note_received(header);
+  if (header.kind < kFirstRoutedKind) return take_control_frame(header, payload);
+  if (!receiver_.is_for_here(header)) return relay_.forward(lane, header, payload);
+  peers_.note_heard(header.source);
+  if ((header.flags & kHasAck) != 0)
+    sender_.take_ack(header.source, header.ack_channel, header.ack);
+  if (header.kind < kFirstChannelKind) return take_control_frame(header, payload);
+  receiver_.receive(header, payload);
+}
+
+void Endpoint::take_control_frame(const FrameHeader& header, const std::byte* payload) {
+  switch (header.kind) {
+    case LinkPing::kKind:
+      return sender_.send_once(*reading_, Lane::Small, make_header(LinkPong{}));
+    case Reports::kKind:
+      return for_each_in<Report>(header, payload, [&](Report report) { routes_.apply(report); });
+    case Acks::kKind:
+      return for_each_in<Ack>(header, payload, [&](Ack ack) {
+        sender_.take_ack(header.source, ack.channel, ack.next_sequence);
+      });
+    case GapCheck::kKind:
+      if (const auto gap = receiver_.check(header)) sender_.send_once(header.source, *gap);
+      return;
+    case Gap::kKind:
+      return sender_.take_gap(header.source, header.ack_channel, fields_of<Gap>(header));
+    case RankPing::kKind:
+      return sender_.send_once(header.source, make_header(RankPong{}));
+    default:
+      return;  // All that a pong says is that it has arrived.
+  }
+}
+
+void Endpoint::send_acks(Rank source) {
+  const auto acks = std::as_bytes(receiver_.take_acks(source));
+  if (!acks.empty()) sender_.send_once(source, make_header(Acks{}, acks.size()), acks.data());
+}
+
+void Endpoint::act_on_changes() {
+  // It is announced only once all its frames have arrived, so that no rank waits for them in vain.
+  if (since_leaving_ && !routes_.has_left(setup_.self) && sender_.is_all_acknowledged()) {
+    routes_.apply({static_cast<std::uint32_t>(setup_.self), Report::kLeft, 1});
+  }
+  if (!routes_.has_changed()) return;
+  relay_.flood(routes_.take_news());
+  sender_.reroute();
+}
+
+void Endpoint::on_opened(LinkEnd& end) {
+  poller_.list(links_.ends());
+  relisted_ = true;
+  relay_.catch_up(end.peer);
+}
+
+void Endpoint::on_closed(LinkEnd& end) {
+  poller_.list(links_.ends());
+  relisted_ = true;
+  receiver_.revoke([&](const Receiver::Placement& each) { return each.end == &end; });
+  sender_.on_closed(end);
+  if (!routes_.is_dead(end.peer)) relay_.catch_up(end.peer);
+}
+
+void Endpoint::on_gone(Rank rank, const std::string& cause) {
+  routes_.set_dead(rank);
+  links_.close_all(rank);
+  receiver_.revoke([&](const Receiver::Placement& each) { return each.source == rank; });
+  if (!routes_.has_left(rank) && !since_leaving_) {
+    setup_.log(LogLevel::Warn,
+               fmt::format("rank {} on {} is dead: {}", rank, setup_.network.host_of[rank], cause));
+    handler_.on_death(rank, cause);
+  }
+  sender_.drop(rank);
+}
+
+void Endpoint::tick(Millis elapsed) {
+  // Time in which this process did not run is not held against its peers.
+  elapsed = std::min(elapsed, 3 * setup_.timers.tick);
+  if (since_leaving_) *since_leaving_ += elapsed;
+  relay_.tick(elapsed);
+  links_.tick(elapsed);
+  for (LinkEnd& end : links_.ends()) {
+    if (end.link() != nullptr) tick_link(end, elapsed);
+  }
+  act_on_changes();
+  for (Rank rank = 0; rank < setup_.network.ranks(); ++rank) {
+    if (rank != setup_.self && !routes_.is_dead(rank)) tick_peer(rank, elapsed);
+  }
+}
+
+void Endpoint::tick_link(LinkEnd& end, Millis elapsed) {
+  const auto slowdown = static_cast<int>(1 + poller_.connected_links() / kLinksAtFullRate);
+  const Heartbeat::Verdict verdict = end.heartbeat.tick(elapsed, slowdown);
+  if (verdict.heard) peers_.note_heard(end.peer);
+  if (verdict.send_pong) sender_.send_once(end, Lane::Small, make_header(LinkPong{}));
+  if (verdict.send_ping) sender_.send_once(end, Lane::Small, make_header(LinkPing{}));
+  if (!verdict.silent) return;
+  // Shared memory cannot fail by itself, so it is the rank that is silent.
+  if (end.is_lossless()) return peers_.watch(end.peer);
+  links_.take_down(end, fmt::format("no answer for {} ms", end.heartbeat.silence().count()));
+}
+
+void Endpoint::tick_peer(Rank rank, Millis elapsed) {
+  send_acks(rank);
+  if (sender_.tick(rank, elapsed, setup_.timers.heartbeat)) peers_.watch(rank);
+  const Peers::Verdict verdict = peers_.tick(rank, elapsed, routes_.is_troubled(rank));
+  if (verdict == Peers::Verdict::Dead) {
+    return on_gone(rank, fmt::format("it has answered by no route for {:.1f} s, so it was killed, "
+                                     "stopped or cut off (MESHCCL_PEER_TIMEOUT sets this limit)",
+                                     std::chrono::duration<double>(peers_.silence(rank)).count()));
+  }
+  if (verdict != Peers::Verdict::Wait) sender_.send_once(rank, make_header(RankPing{}));
+  if (verdict == Peers::Verdict::PingAndDial) links_.dial_all(rank);
+}
+
+void Endpoint::leave() {
+  since_leaving_ = Millis{0};
+  links_.hush();
+  for (Rank rank = 0; rank < setup_.network.ranks(); ++rank) send_acks(rank);
+  sender_.reroute();  // Its gap checks ask for the last acknowledgements.
+  act_on_changes();
+}
+
+bool Endpoint::may_stop() const {
+  const Millis leaving = since_leaving_.value_or(Millis{0});
+  if (!routes_.has_left(setup_.self))
+    return leaving >= std::max(kLingerIfNeeded, setup_.timers.peer_timeout);
+  const Millis unused = std::min(leaving, relay_.idle());
+  if (unused >= kLingerIfNeeded || poller_.connected_links() == 0) return true;
+  if (sender_.is_mid_frame()) return false;
+  for (Rank rank = 0; rank < setup_.network.ranks(); ++rank) {
+    if (routes_.has_left(rank) || routes_.is_dead(rank)) continue;
+    return unused >= std::max(kLinger, 2 * setup_.timers.link_timeout) && !routes_.is_needed();
+  }
+  return true;
+}
+
+}  // namespace meshccl::channel

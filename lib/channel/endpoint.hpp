@@ -1,0 +1,106 @@
+// The channel layer of one rank: reliable frames to any rank, over links that come and go.
+//
+// An Endpoint owns the layer's parts, and hands each frame and event to the part that it concerns.
+// It has no thread or clock. Its owner calls it from one thread at a time, and tells it how much
+// time has passed.
+#pragma once
+
+#include "lib/channel/peers.hpp"
+#include "lib/channel/poller.hpp"
+#include "lib/channel/relay.hpp"
+#include "lib/channel/worker_round.hpp"
+
+namespace meshccl::channel {
+
+class Endpoint final : private Links::Listener, private transport::LinkSink {
+ public:
+  Endpoint(const Network& network, Rank self, transport::Connector& connector,
+           FrameHandler& handler, Timers timers, os::Log log);
+
+  // Sending; see Sender.
+
+  Channel& channel(Rank peer, Lane lane, const Route& route = {}) {
+    return sender_.channel(peer, lane, route);
+  }
+  void send(Channel& channel, FrameHeader& header, const std::byte* payload = nullptr) {
+    sender_.send(channel, header, payload);
+  }
+  void lend(Channel& channel, const FrameHeader& header, const std::byte* payload, Lender& lender,
+            std::uint32_t token, std::uint64_t priority) {
+    sender_.lend(channel, header, payload, lender, token, priority);
+  }
+  void disown(const Lender& lender) { sender_.disown(lender); }
+  /// On return no link writes to a Place of this owner.
+  void revoke(std::uint64_t owner) {
+    receiver_.revoke([=](const Receiver::Placement& each) { return each.place.owner == owner; });
+  }
+
+  // Driving.
+
+  /// Returns whether anything moved. With `expect_bulk` the bulk lanes are read at every call.
+  bool poll(bool expect_bulk);
+  /// Takes new connections from the connector.
+  void accept() { links_.accept(); }
+  void tick(Millis elapsed);
+  /// Appends what to sleep on. Returns false if there is work already; call disarm() either way.
+  bool arm(std::vector<pollfd>& descriptors);
+  void disarm() { poller_.disarm(); }
+  /// Whether a thread asleep since arm() is watching the wrong things. This clears the answer.
+  bool take_disturbed() { return std::exchange(relisted_, false) || sender_.take_refused(); }
+  /// Whether frames are waiting for a link, or were relayed a moment ago.
+  bool wants_driver() const {
+    return sender_.has_backlog() || relay_.idle() < setup_.timers.heartbeat;
+  }
+  /// Leaves the bulk lanes to workers, or with null takes them back, as is needed before arm().
+  void use_workers(Workers* workers);
+  Workers* workers() const { return workers_; }
+
+  // Links and other ranks.
+
+  /// Whether each link that is connected at start has been, or has failed.
+  bool is_started() const { return links_.is_started(); }
+  void watch(Rank rank) { peers_.watch(rank); }
+  /// Whether a rank is dead, or has left and closed its links.
+  bool is_lost(Rank rank) const { return routes_.is_dead(rank); }
+  /// Flushes, and then tells all ranks that this one has left. It goes on relaying.
+  void leave();
+  /// Whether this rank, having left, is no longer needed.
+  bool may_stop() const;
+
+  const Routes& routes() const { return routes_; }
+  std::span<const LinkEnd> links() const { return links_.ends(); }
+  const Timers& timers() const { return setup_.timers; }
+  PayloadPool& pool() { return sender_.pool(); }
+
+ private:
+  std::byte* place(const FrameHeader& header) override;
+  void deliver(Lane lane, const FrameHeader& header, const std::byte* payload) override;
+  void on_opened(LinkEnd& end) override;
+  void on_closed(LinkEnd& end) override;
+  void on_gone(Rank rank, const std::string& cause) override;
+
+  bool poll_with_workers();
+  void take_control_frame(const FrameHeader& header, const std::byte* payload);
+  void send_acks(Rank source);
+  void act_on_changes();
+  void tick_link(LinkEnd& end, Millis elapsed);
+  void tick_peer(Rank rank, Millis elapsed);
+
+  const Setup setup_;
+  FrameHandler& handler_;
+  Routes routes_{setup_.network, setup_.self};
+  Links links_;
+  Poller poller_;
+  Peers peers_{setup_.network.ranks(), setup_.timers};
+  Receiver receiver_{setup_, routes_, handler_};
+  Sender sender_{setup_, routes_, links_, receiver_};
+  Relay relay_{setup_, routes_, links_, sender_};
+  WorkerRound round_{sender_, receiver_, sender_.pool()};
+
+  Workers* workers_ = nullptr;
+  LinkEnd* reading_ = nullptr;  ///< This link's frames are being delivered.
+  bool relisted_ = false;
+  std::optional<Millis> since_leaving_;
+};
+
+}  // namespace meshccl::channel

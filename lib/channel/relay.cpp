@@ -1,0 +1,36 @@
+#include "lib/channel/relay.hpp"
+
+namespace meshccl::channel {
+
+void Relay::forward(Lane lane, FrameHeader header, const std::byte* payload) {
+  if (header.destination == setup_.self || header.destination >= setup_.network.ranks()) return;
+  // Ranks whose pictures of the links differ can pass a frame back and forth.
+  if (header.hops >= setup_.network.ranks() + header.route.size()) return;
+  const std::size_t named = header.hops < header.route.size() ? header.route[header.hops] : 0;
+  LinkEnd* end = named > 0 && named <= links_.ends().size() ? &links_.ends()[named - 1] : nullptr;
+  if (end == nullptr || !routes_.usable(end->id)) {
+    end = links_.toward(header.destination);
+    header.route = {};
+  }
+  if (end == nullptr) return;
+  ++header.hops;
+  ++end->counters.frames_relayed;
+  saw_bulk_ |= lane == Lane::Bulk;
+  if (header.kind >= kFirstChannelKind) idle_ = Millis{0};
+  sender_.send_once(*end, lane, header, payload);
+}
+
+void Relay::flood(std::span<const Report> news) {
+  for (Rank rank = 0; rank < setup_.network.ranks(); ++rank) send_reports(rank, news);
+}
+
+void Relay::send_reports(Rank neighbour, std::span<const Report> reports) {
+  constexpr std::size_t kPerFrame = transport::kMaxPayloadBytes / sizeof(Report);
+  LinkEnd* const end = links_.connected_to(neighbour);
+  for (std::size_t at = 0; end != nullptr && at < reports.size(); at += kPerFrame) {
+    const auto bytes = std::as_bytes(reports.subspan(at, std::min(reports.size() - at, kPerFrame)));
+    sender_.send_once(*end, Lane::Small, make_header(Reports{}, bytes.size()), bytes.data());
+  }
+}
+
+}  // namespace meshccl::channel

@@ -1,0 +1,77 @@
+// One rank's picture of which links work and which ranks remain, and the shortest paths in it.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "algorithms/group.hpp"
+
+namespace meshccl::channel {
+
+/// One fact that is flooded to all ranks: one end's view of a link, or that a rank has left.
+struct Report {
+  static constexpr std::uint32_t kLeft = 2;
+
+  std::uint32_t subject = 0;  ///< A link, or with kLeft a rank.
+  std::uint32_t side = 0;     ///< The end of the link that reports, or kLeft.
+  std::uint32_t version = 0;  ///< The highest wins. A link is down while it is odd.
+};
+
+class Routes {
+ public:
+  static constexpr Rank kNoRank = -1;
+
+  Routes(const Network& network, Rank self);
+
+  /// Ignores a report that is malformed or old. With `flood`, a new one is news.
+  void apply(const Report& report, bool flood = true);
+  /// Records this rank's own view of one of its links.
+  void set_link(LinkId link, bool up, bool flood = true);
+  /// Takes all of a rank's links out for good.
+  void set_dead(Rank rank);
+
+  std::vector<Report> reports() const;
+  /// Whether anything has changed since take_news(), which returns the reports to flood.
+  bool has_changed() const { return changed_; }
+  std::vector<Report> take_news();
+
+  bool usable(LinkId link) const { return faults_[link] == 0; }
+  bool has_left(Rank rank) const { return ranks_[rank].left; }
+  bool is_dead(Rank rank) const { return ranks_[rank].dead; }
+  /// The unusable links that plans could otherwise use, ascending.
+  const std::vector<LinkId>& down() const { return paths().down; }
+  /// The neighbour on a shortest path, or kNoRank. Cables go before the management network.
+  Rank next_rank(Rank destination) const;
+  /// Whether a rank has lost a link, or can no longer be reached by cable.
+  bool is_troubled(Rank rank) const { return paths().to[rank].troubled; }
+  /// Whether some ranks that have not left reach each other by cable only through one that has.
+  bool is_needed() const;
+
+ private:
+  struct RankState {
+    bool left = false, dead = false;
+  };
+  struct Path {
+    bool exists = false, by_cable = false, troubled = false;
+    Rank next = kNoRank;  ///< It is found on first use.
+  };
+  /// What follows from the links' states. It is dropped when one of them changes.
+  struct Paths {
+    std::vector<Path> to;
+    std::vector<LinkId> unusable, down;
+    std::array<std::optional<planning::Group>, 2> graphs;  ///< With standby links, and without.
+  };
+  Paths& paths() const;
+
+  const Network& network_;
+  const Rank self_;
+  std::map<std::pair<std::uint32_t, std::uint32_t>, std::uint32_t> versions_;
+  std::vector<std::uint8_t> faults_;  ///< By link: a bit for each side, and one for a dead rank.
+  std::vector<RankState> ranks_;
+  std::vector<Report> news_;
+  bool changed_ = false;
+  mutable std::optional<Paths> paths_;
+};
+
+}  // namespace meshccl::channel

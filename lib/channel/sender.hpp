@@ -1,0 +1,106 @@
+// The sending ends of all channels, and the queue in front of each lane.
+//
+// A channel is in order from end to end, so a lost frame shows as a gap. The sender rewinds to its
+// oldest unacknowledged frame when the route changes, or when a GapCheck finds such a gap. The
+// receiver drops whatever it does not expect, so resending too much is harmless.
+#pragma once
+
+#include <mutex>
+
+#include "lib/channel/links.hpp"
+#include "lib/channel/payload_pool.hpp"
+#include "lib/channel/receiver.hpp"
+
+namespace meshccl::channel {
+
+/// Frames to one rank, delivered once and in order over a route that may change.
+struct Channel;
+
+class Sender {
+ public:
+  /// `receiver` is only asked for the acknowledgements that ride on small frames.
+  Sender(const Setup& setup, const Routes& routes, Links& links, Receiver& receiver);
+  ~Sender();
+
+  /// A channel lives as long as the Sender. An empty route means the shortest path.
+  Channel& channel(Rank peer, Lane lane, const Route& route);
+  /// The payload is free on return. The channel's part of `header` is overwritten.
+  void send(Channel& channel, FrameHeader& header, const std::byte* payload);
+  /// The payload stays in use until it is returned to its lender. The lowest priority goes first.
+  void lend(Channel& channel, const FrameHeader& header, const std::byte* payload, Lender& lender,
+            std::uint32_t token, std::uint64_t priority);
+  /// Stops reading this lender's payloads, and returns none of them.
+  void disown(const Lender& lender);
+  /// Sends a frame outside this rank's channels. It is not resent, and it passes their waiting
+  /// frames.
+  void send_once(LinkEnd& end, Lane lane, const FrameHeader& header, const std::byte* payload = {});
+  /// Does the same over the shortest path to a rank.
+  void send_once(Rank peer, FrameHeader header, const std::byte* payload = {});
+
+  /// The frames before `next_sequence` on that channel to `peer` have arrived.
+  void take_ack(Rank peer, std::uint32_t id, std::uint32_t next_sequence);
+  /// Resends what is unacknowledged, unless the channel has rewound since it asked.
+  void take_gap(Rank peer, std::uint32_t id, Gap gap);
+
+  /// Whether some frame may be waiting for a link.
+  bool has_backlog() const { return backlog_; }
+  /// Whether a link has refused a frame since the last call.
+  bool take_refused() { return std::exchange(refused_, false); }
+  /// Offers the waiting frames to their links. Returns whether any was taken.
+  bool flush();
+  /// Does that for one bulk lane, on any thread. `mutex` guards the Sender, and is not held while
+  /// the link moves bytes.
+  bool flush_bulk(LinkEnd& end, std::mutex& mutex);
+
+  /// Drops what was sent once, and has the link's channels resend on its next connection.
+  void on_closed(const LinkEnd& end);
+  /// Gives each channel the best route that it has now.
+  void reroute();
+  /// Returns whether frames to `peer` have gone unacknowledged for `patience`.
+  bool tick(Rank peer, Millis elapsed, Millis patience);
+  /// Drops all frames to a dead rank.
+  void drop(Rank peer);
+  bool is_all_acknowledged() const;
+  bool is_mid_frame() const;
+  PayloadPool& pool() { return pool_; }
+
+ private:
+  friend struct Channel;
+  struct Frame;
+  struct Queue;
+
+  Queue& queue_of(const LinkEnd& end, Lane lane);
+  Frame* new_frame(const FrameHeader& header, const std::byte* payload);
+  Frame* keep_copy(Frame* frame);
+  void release(Frame* frame);
+  void finish(Frame* frame);
+  void leave_queue(Frame* frame);
+
+  void enqueue(Channel& channel, Frame* frame, std::uint64_t priority);
+  void wake(Channel& channel);
+  void address(const Channel& channel, FrameHeader& header);
+  void hold(Queue& queue, Frame* frame, const FrameHeader& header);
+  Channel* most_urgent(Queue& queue);
+  bool take_next(Queue& queue);
+  bool flush(Queue& queue, std::unique_lock<std::mutex>* lock = nullptr);
+
+  bool choose_route(Channel& channel);
+  void rewind(Channel& channel);
+  void check_for_gap(Channel& channel);
+
+  const Setup& setup_;
+  const Routes& routes_;
+  Links& links_;
+  Receiver& receiver_;
+  PayloadPool pool_;
+  std::vector<std::unique_ptr<Frame>> frames_;
+  Frame* spare_frames_ = nullptr;
+  std::vector<Queue> queues_;
+  std::vector<std::unique_ptr<Channel>> channels_;
+  std::vector<std::vector<Channel*>> channels_to_;  ///< By rank, and then by Channel::id.
+  std::uint64_t next_priority_ = 0;
+  std::size_t relayed_bytes_ = 0;  ///< Of the unacknowledged bulk frames that cross a relay.
+  bool backlog_ = false, refused_ = false;
+};
+
+}  // namespace meshccl::channel

@@ -1,0 +1,41 @@
+// Serves the bulk lanes of several links at once, each on a worker of its own.
+//
+// Only the moving of bytes runs in parallel. A worker takes frames and places under one mutex, and
+// only notes what arrives. The driving thread delivers those frames after the round, so the layers
+// above never see a second thread.
+#pragma once
+
+#include "lib/channel/sender.hpp"
+
+namespace meshccl::channel {
+
+class WorkerRound {
+ public:
+  /// A frame that a worker has read. Its payload is in its place, or else in `copy`.
+  struct Arrival {
+    LinkEnd* end;
+    FrameHeader header;
+    const std::byte* payload;
+    PayloadPool::Copy copy = {};
+  };
+
+  WorkerRound(Sender& sender, Receiver& receiver, PayloadPool& pool)
+      : sender_(sender), receiver_(receiver), pool_(pool) {}
+
+  /// Returns whether anything moved.
+  bool run(Workers& workers, std::span<LinkEnd> ends);
+  /// These are valid until the next round, and in order for each link.
+  const std::vector<Arrival>& arrivals() const { return arrivals_; }
+
+ private:
+  class Sink;
+
+  Sender& sender_;
+  Receiver& receiver_;
+  PayloadPool& pool_;
+  std::mutex mutex_;  ///< During a round it guards the three above, and `arrivals_`.
+  std::vector<LinkEnd*> served_;
+  std::vector<Arrival> arrivals_;
+};
+
+}  // namespace meshccl::channel
