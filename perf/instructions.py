@@ -20,7 +20,7 @@ def count(kind: str) -> float:
         text = profile.read_text()
     (total,) = re.findall(r"(?m)^summary: (\d+)", text)
     # The benchmark's own count leaves out the runs by which it chose that count.
-    rank_calls = re.findall(r"(?m)^cfn=meshccl::check_call\(.*\ncalls=(\d+)", text)
+    rank_calls = re.findall(r"(?m)^cfn=meshccl::engine::check_call\(.*\ncalls=(\d+)", text)
     return int(total) / sum(map(int, rank_calls))
 
 
