@@ -203,7 +203,16 @@ TEST_CASE("counters and the trace record what ran") {
 TEST_CASE("GPU memory is refused once CUDA is loaded") {
   void* cuda = ::dlopen(FAKE_CUDA, RTLD_NOW);
   REQUIRE(cuda != nullptr);
-  const std::span device(static_cast<float*>(::dlsym(cuda, "fake_device_memory")), 4);
+  const auto driver = [&](const char* name, auto... arguments) {
+    REQUIRE(reinterpret_cast<int (*)(decltype(arguments)...)>(::dlsym(cuda, name))(arguments...) ==
+            0);
+  };
+  void* context = nullptr;
+  float* memory = nullptr;
+  driver("cuInit", 0U);
+  driver("cuCtxCreate_v2", &context, 0U, 0);
+  driver("cuMemAlloc_v2", &memory, 4 * sizeof(float));
+  const std::span device(memory, 4);
   on_ranks(1, [&](Communicator& comm) {
     std::vector<float> host(4);
     comm.all_reduce(host, host);
