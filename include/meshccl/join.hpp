@@ -14,6 +14,11 @@ namespace meshccl {
 /// join as one of the ranks.
 struct UniqueId {
   MESHCCL_API static UniqueId create();
+  /// The same, with only the addresses of the interfaces whose names `use` accepts.
+  MESHCCL_API static UniqueId create_on(const std::function<bool(const std::string&)>& use);
+  /// An id that every rank can make for itself. They meet at `root`, HOST:PORT, where rank 0 will
+  /// listen, and the secret is MESHCCL_TOKEN.
+  MESHCCL_API static UniqueId at(const std::string& root);
   std::array<char, 128> bytes{};
 };
 

@@ -14,6 +14,21 @@ namespace {
 // One for each of the four devices of a DGX Spark.
 constexpr int kUsualThreads = 4;
 
+void check_rank_list(const char* call, std::span<const int> ranks, int size) {
+  engine::MemberSet seen;
+  for (const int rank : ranks) {
+    if (rank < 0 || rank >= size || seen[rank]) {
+      throw Error(ErrorCode::InvalidArgument,
+                  fmt::format("{}: rank {} is out of range or listed twice; list ranks from 0 to "
+                              "{}, each once",
+                              call, rank, size - 1));
+    }
+    seen.set(rank);
+  }
+}
+
+}  // namespace
+
 std::pair<std::shared_ptr<Context>, Group*> open_world(join::Job job) {
   const int threads =
       job.settings.threads > 0 ? job.settings.threads : std::min(job.cores_per_rank, kUsualThreads);
@@ -32,21 +47,6 @@ std::pair<std::shared_ptr<Context>, Group*> open_world(join::Job job) {
   });
   return {context, group};
 }
-
-void check_rank_list(const char* call, std::span<const int> ranks, int size) {
-  engine::MemberSet seen;
-  for (const int rank : ranks) {
-    if (rank < 0 || rank >= size || seen[rank]) {
-      throw Error(ErrorCode::InvalidArgument,
-                  fmt::format("{}: rank {} is out of range or listed twice; list ranks from 0 to "
-                              "{}, each once",
-                              call, rank, size - 1));
-    }
-    seen.set(rank);
-  }
-}
-
-}  // namespace
 
 Communicator Communicator::from_env(const Options& options) {
   auto [context, group] = open_world(join::join_from_env(options));

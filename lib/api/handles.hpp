@@ -4,6 +4,7 @@
 
 #include <meshccl/meshccl.hpp>
 
+#include "lib/join/job.hpp"
 #include "lib/runtime/context.hpp"
 
 namespace meshccl {
@@ -12,6 +13,9 @@ class Context final : public runtime::Context {
  public:
   using runtime::Context::Context;
 };
+
+/// Starts the job's engine, and makes the group of all its ranks.
+std::pair<std::shared_ptr<Context>, Group*> open_world(join::Job job);
 
 inline Group* wrap(engine::Group& group) { return reinterpret_cast<Group*>(&group); }
 inline engine::Group& unwrap(Group& group) { return reinterpret_cast<engine::Group&>(group); }

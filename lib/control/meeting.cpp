@@ -7,6 +7,7 @@
 #include <list>
 
 #include "lib/control/gate.hpp"
+#include "lib/control/reminder.hpp"
 #include "lib/control/root.hpp"
 #include "lib/os/host.hpp"
 
@@ -80,7 +81,8 @@ class RootSearch {
     }
   }
 
-  MessageStream keep_trying() {
+  MessageStream keep_trying(const os::Log& log) {
+    Reminder reminder;
     std::chrono::milliseconds pause(5);
     for (;; pause = std::min(pause * 3 / 2, std::chrono::milliseconds(200))) {
       const std::vector<os::SocketAddress> list = addresses();
@@ -97,6 +99,10 @@ class RootSearch {
         throw failure(ErrorCode::Timeout,
                       "rank 0 never joined: no root at {} ({}); check that rank 0 runs on that "
                       "host and that no firewall blocks the port, or raise MESHCCL_TIMEOUT");
+      }
+      if (const auto seconds = reminder.take()) {
+        log(LogLevel::Warn, fmt::format("has waited {} s for rank 0, the root at {} ({})", *seconds,
+                                        where(), failure_));
       }
       std::this_thread::sleep_for(pause);
     }
@@ -126,11 +132,13 @@ class RootSearch {
     return {};
   }
 
+  std::string where() const {
+    return invitation_.addresses.empty() ? fmt::format("{}:{}", invitation_.host, invitation_.port)
+                                         : invitation_.addresses.front().text();
+  }
+
   Error failure(ErrorCode code, const char* pattern) const {
-    const std::string where = invitation_.addresses.empty()
-                                  ? fmt::format("{}:{}", invitation_.host, invitation_.port)
-                                  : invitation_.addresses.front().text();
-    return {code, fmt::format(fmt::runtime(pattern), where, failure_)};
+    return {code, fmt::format(fmt::runtime(pattern), where(), failure_)};
   }
 
   const Invitation& invitation_;
@@ -172,7 +180,8 @@ MessageStream call_own_root(os::Descriptor socket, const Secret& key, const std:
 }  // namespace
 
 Meeting::Meeting(const Invitation& invitation, std::chrono::milliseconds limit, const os::Log& log)
-    : rank_(invitation.rank),
+    : log_(log),
+      rank_(invitation.rank),
       size_(invitation.size),
       limit_(limit),
       arrival_deadline_(limit.count() == 0 ? os::Deadline::max() : os::deadline_in(limit)) {
@@ -181,7 +190,7 @@ Meeting::Meeting(const Invitation& invitation, std::chrono::milliseconds limit, 
     job_key_ = random_secret();
     return;
   }
-  reach_root(invitation, log);
+  reach_root(invitation);
   stream_.allow_messages_of(kMaxRoundBytes);
   own_address_ = os::local_address(stream_.descriptor());
   root_address_ = os::remote_address(stream_.descriptor());
@@ -193,14 +202,14 @@ Meeting::Meeting(const Invitation& invitation, std::chrono::milliseconds limit, 
   job_key_ = derive_secret(invitation.key, "job " + welcome.texts.front());
 }
 
-void Meeting::reach_root(const Invitation& invitation, const os::Log& log) {
+void Meeting::reach_root(const Invitation& invitation) {
   RootSearch search(invitation, arrival_deadline_);
   const bool may_host = invitation.addresses.empty() && invitation.rank <= 0;
   const std::vector<os::SocketAddress> addresses =
       may_host ? search.addresses() : std::vector<os::SocketAddress>{};
   const bool is_here = may_host && names_this_host(addresses);
   if (!may_host || (invitation.rank == kAnyRank && !is_here)) {
-    stream_ = search.keep_trying();
+    stream_ = search.keep_trying(log_);
     return;
   }
   // A root that answers at an address not ours, or on our port, has a rank 0 already, and names the
@@ -220,14 +229,14 @@ void Meeting::reach_root(const Invitation& invitation, const os::Log& log) {
                             invitation.port, os::describe_errno(errno), invitation.host));
   }
   if (!is_here) {
-    log(LogLevel::Warn,
-        fmt::format("the root's address, {}, is not one of rank 0's; the others can "
-                    "join only if it is forwarded here",
-                    invitation.host));
+    log_(LogLevel::Warn,
+         fmt::format("the root's address, {}, is not one of rank 0's; the others can "
+                     "join only if it is forwarded here",
+                     invitation.host));
   }
   std::array<os::Descriptor, 2> ends = os::socket_pair();
   root_.thread = std::thread(
-      serve_as_root, RootSetup{std::move(listener), std::move(ends[0]), invitation.key, log});
+      serve_as_root, RootSetup{std::move(listener), std::move(ends[0]), invitation.key, log_});
   stream_ = call_own_root(std::move(ends[1]), invitation.key, search.claim(true));
 }
 
@@ -237,6 +246,10 @@ Note Meeting::await(Note::Kind kind, os::Deadline deadline, Chore* chore) {
     if (const std::optional<std::string> message = stream_.receive()) {
       Note note = decode<Note>(*message);
       if (note.kind == Note::Kind::Failure) throw error_in(note);
+      if (note.kind == Note::Kind::Waiting && note.texts.size() == 1) {
+        log_(LogLevel::Warn, note.texts.front());
+        continue;
+      }
       Decoder::require(note.kind == kind);
       return note;
     }

@@ -70,10 +70,11 @@ class Meeting {
     }
   };
 
-  void reach_root(const Invitation& invitation, const os::Log& log);
+  void reach_root(const Invitation& invitation);
   std::vector<std::string> exchange(Note::Kind kind, const std::string& part, Chore* chore);
   Note await(Note::Kind kind, os::Deadline deadline, Chore* chore);
 
+  os::Log log_;
   RootThread root_;  // Before the stream: the root ends once this rank has hung up.
   MessageStream stream_;
   int rank_, size_;

@@ -25,9 +25,10 @@ struct Arrival {
 };
 
 /// Each rank sends a Part and gets back a Round of them all. The root answers an Arrival with a
-/// Welcome once all are there, and a Last from everyone by hanging up.
+/// Welcome once all are there, and a Last from everyone by hanging up. Before the Welcome, it
+/// may send any number of Waiting, each a line for the log.
 struct Note {
-  enum class Kind : std::uint8_t { Welcome, Part, Last, Round, Failure };
+  enum class Kind : std::uint8_t { Welcome, Part, Last, Round, Failure, Waiting };
   Kind kind = Kind::Failure;
   int number = 0;  ///< A Welcome's rank, or a Failure's ErrorCode.
   std::vector<std::string> texts = {};

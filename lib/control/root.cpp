@@ -1,11 +1,13 @@
 #include "lib/control/root.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "lib/control/gate.hpp"
 #include "lib/control/messages.hpp"
+#include "lib/control/reminder.hpp"
 #include "lib/os/host.hpp"
 #include "topology/topology.hpp"
 
@@ -115,16 +117,28 @@ class RootServer {
                        [&](const Member& member) { return member.arrival.rank == rank; });
   }
 
-  Error absence() const {
-    if (members_.empty()) return {ErrorCode::Timeout, "no rank arrived"};
+  std::string name_absentees() const {
     const int size = members_.front().arrival.size;
     std::vector<std::string> missing;
     for (int rank = 0; rank < size; ++rank) {
       if (!is_claimed(rank)) missing.push_back(std::to_string(rank));
     }
-    const std::string who = is_claimed(kAnyRank)
-                                ? fmt::format("{} of {} processes", size - members_.size(), size)
+    return is_claimed(kAnyRank) ? fmt::format("{} of {} processes", size - members_.size(), size)
                                 : fmt::format("{} of {}", name_ranks(missing), size);
+  }
+
+  void tell_who_is_awaited(long seconds) {
+    std::set<std::string> hosts;
+    for (const Member& member : members_) hosts.insert(member.arrival.host);
+    const std::string line = fmt::format("has waited {} s for {} to join; those here are on {}",
+                                         seconds, name_absentees(), fmt::join(hosts, ", "));
+    for (Member& member : members_)
+      member.stream.send(encode(Note{Note::Kind::Waiting, 0, {line}}));
+  }
+
+  Error absence() const {
+    if (members_.empty()) return {ErrorCode::Timeout, "no rank arrived"};
+    const std::string who = name_absentees();
     return {ErrorCode::Timeout,
             fmt::format("{} never joined{}; check that every process started and can reach the "
                         "root on {}, or raise MESHCCL_TIMEOUT",
@@ -139,9 +153,13 @@ class RootServer {
 
   void gather_ranks() {
     os::Deadline deadline = os::deadline_in(kFirstArrivalLimit);
+    Reminder reminder;
     while (!is_complete()) {
       if (os::has_passed(deadline)) throw absence();
-      sleep(deadline);
+      if (!members_.empty()) {
+        if (const auto seconds = reminder.take()) tell_who_is_awaited(*seconds);
+      }
+      sleep(members_.empty() ? deadline : std::min(deadline, reminder.next()));
       const std::size_t known = members_.size();
       for (Admission& admission : gate_.advance()) {
         admission.stream.allow_messages_of(kMaxPartBytes);
@@ -149,7 +167,10 @@ class RootServer {
       }
       for (std::size_t i = known; i < members_.size(); ++i) {
         check_arrival(i);
-        if (i == 0) deadline = os::Deadline::max();
+        if (i == 0) {
+          deadline = os::Deadline::max();
+          reminder = {};
+        }
         const std::chrono::milliseconds wait(members_[i].arrival.wait_ms);
         if (wait.count() == 0) continue;
         deadline = std::min(deadline, os::deadline_in(wait));

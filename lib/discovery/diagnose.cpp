@@ -374,4 +374,24 @@ std::vector<Problem> diagnose(const Survey& survey, const Wiring& wiring,
   return Diagnosis(survey, wiring, transport).run();
 }
 
+std::string idle_port_beside_management(const Survey& survey, const Wiring& wiring) {
+  Speed management = 0;
+  for (std::size_t index = 0; index < wiring.ends.size(); ++index) {
+    const Cable& cable = wiring.topology.cables[index];
+    const Wiring::Ends& ends = wiring.ends[index];
+    if (!cable.standby && (ends.routed || survey.is_management(ends.ports[0]))) {
+      management = std::max(management, cable.speed);
+    }
+  }
+  for (PortId id = 0; management != 0 && id < static_cast<PortId>(survey.ports.size()); ++id) {
+    const Port& port = survey.ports[id];
+    if (port.segment == kNoSegment && port.carrier && !port.addresses.empty() &&
+        port.kind != "bridge" && !survey.is_management(id) &&
+        port.reported >= management * kManagementSlowness) {
+      return survey.label(id);
+    }
+  }
+  return {};
+}
+
 }  // namespace meshccl::discovery

@@ -22,4 +22,9 @@ struct Problem {
 std::vector<Problem> diagnose(const Survey& survey, const Wiring& wiring,
                               control::TransportKind transport);
 
+/// If plans use the management network, the label of a far faster port whose cable reaches no host
+/// of the job; else empty. For a job on some of a cluster's hosts, it leads to one that could
+/// relay.
+std::string idle_port_beside_management(const Survey& survey, const Wiring& wiring);
+
 }  // namespace meshccl::discovery

@@ -7,6 +7,7 @@
 #include <meshccl/join.hpp>
 
 #include "algorithms/planner.hpp"
+#include "lib/control/meeting.hpp"
 #include "lib/control/settings.hpp"
 #include "lib/os/log.hpp"
 #include "lib/transport/connector.hpp"
@@ -28,11 +29,21 @@ struct Job {
   std::optional<int> place_among_cpus = {};
   int cores_per_rank = 1;  ///< The fewest cores that any rank has to itself; at least 1.
   std::unique_ptr<transport::Connector> connector;
+  /// Set if the management network must carry data although this far faster port has a cable.
+  std::string idle_port = {};
 };
 
 /// Collective over the job. A failure on one rank is an Error on all that have arrived.
 Job join_from_env(const Options& options);
 Job join_from_id(const UniqueId& id, int rank, int size, const Options& options);
 Job join_from_store(Store& store, int rank, int size, const Options& options);
+
+/// The environment's settings, with those that `options` overrides.
+control::Settings settings_with(const Options& options);
+/// Once the ranks have met, it asks `settle`, which must give all of them the same answer. They
+/// join only if that is false.
+std::optional<Job> join_unless(const control::Invitation& invitation,
+                               const control::Settings& settings, const Options& options,
+                               const std::function<bool(control::Meeting&)>& settle);
 
 }  // namespace meshccl::join

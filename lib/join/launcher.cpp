@@ -70,17 +70,17 @@ HostAndPort launcher_root(const control::Settings& settings) {
 
 }  // namespace
 
-HostAndPort parse_root(const std::string& text) {
+HostAndPort parse_root(const std::string& text, const std::string& what) {
   const std::size_t colon = text.rfind(':');
   const std::string host = text.substr(0, colon);
   const bool bare_ipv6 = host.find(':') != std::string::npos && host.back() != ']';
   if (colon == std::string::npos || colon == 0 || bare_ipv6) {
     throw Error(
         ErrorCode::InvalidArgument,
-        fmt::format("MESHCCL_ROOT is \"{}\"; write HOST:PORT, or [ADDRESS]:PORT for IPv6", text));
+        fmt::format("{} is \"{}\"; write HOST:PORT, or [ADDRESS]:PORT for IPv6", what, text));
   }
   const int port =
-      control::parse_whole_number("the port in MESHCCL_ROOT", text.substr(colon + 1), 1, 65535);
+      control::parse_whole_number("the port in " + what, text.substr(colon + 1), 1, 65535);
   return {without_brackets(host), static_cast<std::uint16_t>(port)};
 }
 
@@ -108,19 +108,17 @@ control::Invitation invitation_from_env(const control::Settings& settings) {
         "or `meshccl run -n N --`, or set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, or "
         "set MESHCCL_ROOT and MESHCCL_SIZE");
   }
-  control::Invitation invitation{.size = settings.size,
-                                 .key = control::derive_secret({}, "token " + settings.token)};
-  if (const LauncherVariables* launcher = find_launcher()) {
-    invitation.rank = launcher_integer(launcher->rank);
-    invitation.size = launcher_size(*launcher, settings);
-  }
-  check_rank_and_size(std::max(invitation.rank, 0), invitation.size);
-  if (invitation.size > 1) {
-    const HostAndPort root = launcher_root(settings);
-    invitation.host = root.host;
-    invitation.port = root.port;
-  }
-  return invitation;
+  const LauncherVariables* launcher = find_launcher();
+  const int rank = launcher != nullptr ? launcher_integer(launcher->rank) : control::kAnyRank;
+  const int size = launcher != nullptr ? launcher_size(*launcher, settings) : settings.size;
+  check_rank_and_size(std::max(rank, 0), size);
+  return invitation_at(size > 1 ? launcher_root(settings) : HostAndPort{}, rank, size,
+                       settings.token);
+}
+
+control::Invitation invitation_at(const HostAndPort& root, int rank, int size,
+                                  const std::string& token) {
+  return {rank, size, control::derive_secret({}, "token " + token), root.host, root.port};
 }
 
 }  // namespace meshccl::join

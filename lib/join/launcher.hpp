@@ -17,7 +17,10 @@ struct HostAndPort {
   std::string host;
   std::uint16_t port = 0;
 };
-/// Reads MESHCCL_ROOT: "host:port" or "[address]:port".
-HostAndPort parse_root(const std::string& text);
+/// Reads "host:port" or "[address]:port". An error calls the text `what`.
+HostAndPort parse_root(const std::string& text, const std::string& what = "MESHCCL_ROOT");
+/// To a root that a rank is yet to start.
+control::Invitation invitation_at(const HostAndPort& root, int rank, int size,
+                                  const std::string& token);
 
 }  // namespace meshccl::join

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 
 #include "lib/control/root.hpp"
 #include "lib/join/launcher.hpp"
@@ -14,6 +15,8 @@ namespace meshccl::join {
 namespace {
 
 constexpr std::array<std::uint8_t, 4> kIdFormat = {'m', 'c', 'l', 1};
+// An id that names its root has this, and then HOST:PORT.
+constexpr std::string_view kNamedRootFormat = "mcl@";
 constexpr const char* kIdKeyInStore = "meshccl/unique-id";
 
 struct IdContents {
@@ -42,13 +45,31 @@ int management_order(const os::Interface& owner, const os::Subnet& subnet) {
   return owner.kind == "bridge" ? 3 : 1;
 }
 
-std::vector<os::IpAddress> addresses_for_id() {
+using InterfaceFilter = std::function<bool(const std::string&)>;
+
+std::vector<os::IpAddress> addresses_for_id(const InterfaceFilter& use) {
   std::vector<std::pair<int, os::IpAddress>> ranked;
+  std::string refused;
+  bool chosen = !use;
   for (const os::Interface& owner : os::list_interfaces()) {
-    if (owner.loopback || !owner.carrier || !owner.master.empty()) continue;
+    if (!owner.loopback && (!owner.carrier || !owner.master.empty())) continue;
+    if (owner.addresses.empty()) continue;
+    if (use && !use(owner.name)) {
+      refused += (refused.empty() ? "" : ", ") + owner.name;
+      continue;
+    }
+    chosen = true;
+    // Ranks on this host use loopback whatever the id holds.
+    if (owner.loopback) continue;
     for (const os::Subnet& subnet : owner.addresses) {
       ranked.emplace_back(management_order(owner, subnet), subnet.address);
     }
+  }
+  if (!chosen) {
+    throw Error(ErrorCode::InvalidArgument,
+                fmt::format("no interface of {} that is up and has an address is chosen; choose "
+                            "among {}",
+                            os::host_name(), refused));
   }
   std::stable_sort(ranked.begin(), ranked.end(),
                    [](const auto& a, const auto& b) { return a.first < b.first; });
@@ -84,7 +105,7 @@ std::vector<os::SocketAddress> addresses_to_call(const IdContents& contents) {
   return near;
 }
 
-UniqueId start_root() {
+UniqueId start_root(const InterfaceFilter& use) {
   const control::Settings settings = control::read_settings();
   os::Descriptor listener = os::listen_tcp({});
   if (!listener) {
@@ -94,7 +115,7 @@ UniqueId start_root() {
   std::copy_n(control::random_secret().begin(), contents.secret.size(), contents.secret.begin());
   contents.host = control::short_digest(os::host_identity());
   contents.port = os::local_address(listener.get()).port;
-  contents.addresses = addresses_for_id();
+  contents.addresses = addresses_for_id(use);
   UniqueId id;
   while (control::encode(contents).size() > id.bytes.size()) contents.addresses.pop_back();
   control::encode(contents).copy(id.bytes.data(), id.bytes.size());
@@ -109,6 +130,11 @@ UniqueId start_root() {
 
 control::Invitation invitation_from_id(const UniqueId& id, int rank, int size) {
   check_rank_and_size(rank, size);
+  const std::string_view text(id.bytes.data(), ::strnlen(id.bytes.data(), id.bytes.size()));
+  if (text.starts_with(kNamedRootFormat)) {
+    return invitation_at(parse_root(std::string(text.substr(kNamedRootFormat.size())), "the root"),
+                         rank, size, control::read_settings().token);
+  }
   IdContents contents;
   try {
     contents = control::decode<IdContents>({id.bytes.data(), id.bytes.size()});
@@ -128,7 +154,7 @@ control::Invitation invitation_from_store(Store& store, int rank, int size) {
   UniqueId id;
   auto* const bytes = reinterpret_cast<unsigned char*>(id.bytes.data());
   if (rank == 0) {
-    id = start_root();
+    id = start_root({});
     char text[2 * sizeof id.bytes + 1];
     store.set(kIdKeyInStore, ::sodium_bin2hex(text, sizeof text, bytes, id.bytes.size()));
   } else {
@@ -143,4 +169,21 @@ control::Invitation invitation_from_store(Store& store, int rank, int size) {
 
 }  // namespace meshccl::join
 
-meshccl::UniqueId meshccl::UniqueId::create() { return join::start_root(); }
+namespace meshccl {
+
+UniqueId UniqueId::create() { return join::start_root({}); }
+
+UniqueId UniqueId::create_on(const join::InterfaceFilter& use) { return join::start_root(use); }
+
+UniqueId UniqueId::at(const std::string& root) {
+  join::parse_root(root, "the root");
+  UniqueId id;
+  const std::string text = std::string(join::kNamedRootFormat) + root;
+  if (text.copy(id.bytes.data(), id.bytes.size()) < text.size()) {
+    throw Error(ErrorCode::InvalidArgument,
+                "the root's name is too long for a unique id; give its address");
+  }
+  return id;
+}
+
+}  // namespace meshccl

@@ -59,7 +59,8 @@ def test_the_library_exports_its_public_api_and_nothing_else():
     symbols = exported("libmeshccl.so")
     functions = {symbol for symbol in symbols if "::" not in symbol}
     assert functions == set(re.findall(r"^\S.* (meshccl\w+)\(", header, re.MULTILINE))
-    public = r"(\w+ (name )?for )?meshccl::(Communicator|Request|Error|Store|UniqueId|version)\b"
+    names = "Communicator|JobPool|Request|Error|Store|UniqueId|version"
+    public = rf"(\w+ (name )?for )?meshccl::({names})\b"
     assert [name for name in set(symbols) - functions if not re.match(public, name)] == []
 
 
