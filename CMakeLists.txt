@@ -7,6 +7,7 @@ option(MESHCCL_WERROR "Treat warnings as errors" OFF)
 option(MESHCCL_POSIX_ONLY "Use no Linux-only call in the library, as on other systems" OFF)
 option(MESHCCL_FUZZ "Build the fuzzers; needs clang and -fsanitize=address" OFF)
 
+include(GNUInstallDirs)
 include(cmake/Targets.cmake)
 include(cmake/Dependencies.cmake)
 

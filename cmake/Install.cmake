@@ -1,9 +1,7 @@
 # `cmake --install`, with find_package(meshccl) and pkg-config, and `cpack` for a Debian package.
 # The installed tree may be moved: every path in it is relative.
 
-include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
-
 
 install(TARGETS meshccl EXPORT meshccl INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS meshccl_cli)

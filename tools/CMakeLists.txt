@@ -14,6 +14,10 @@ function(meshccl_family folder)
 endfunction()
 
 meshccl_family(report meshccl_algorithms)
+meshccl_family(nccl fmt::fmt)
+file(RELATIVE_PATH bin_to_nccl ${CMAKE_INSTALL_FULL_BINDIR}
+     ${CMAKE_INSTALL_FULL_LIBDIR}/meshccl/nccl)
+target_compile_definitions(meshccl_nccl PRIVATE MESHCCL_BIN_TO_NCCL="${bin_to_nccl}")
 meshccl_family(launch meshccl_os)
 meshccl_family(lab meshccl_launch meshccl_algorithms)
 meshccl_family(doctor meshccl_report meshccl_join)
