@@ -16,9 +16,6 @@ struct CostModel {
   std::uint32_t frame_ns = 300;    ///< A rank's processor time to send or receive one frame.
   /// And its time per KiB sent or received. With 0, only the wiring limits bandwidth.
   std::uint32_t kib_ns = 0;
-  std::uint16_t crowding = 1;  ///< How many ranks share one processor core.
-  /// Where a traffic shaper sets the links' speeds: what it lets through at once after a pause.
-  std::uint16_t burst_kib = 0;
 };
 
 }  // namespace meshccl

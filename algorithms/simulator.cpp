@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <queue>
 
 namespace meshccl::planning {
@@ -12,8 +11,6 @@ namespace {
 constexpr double kFrameOverheadBytes = 128;
 // Folding in an input, against sending or receiving as many bytes.
 constexpr double kFoldCost = 0.3;
-// Ranks that share a core leave their links waiting for about this part of the time that they work.
-constexpr double kCrowdedStall = 0.07;
 
 double processor_byte_ns(const CostModel& costs) { return costs.kib_ns / 1024.0; }
 
@@ -41,11 +38,6 @@ std::vector<Line> undominated(std::vector<Line> lines) {
   return kept;
 }
 
-// Not rounded up: a short call ends with the fullest core, before the scheduler can even them out.
-double shared_cores(const Group& group) {
-  return std::max(1.0, group.ranks() / std::max<double>(1, group.costs().crowding));
-}
-
 class TileReplay {
  public:
   explicit TileReplay(const Schedule& schedule)
@@ -63,7 +55,7 @@ class TileReplay {
   double run(double tile_bytes) {
     tile_bytes_ = tile_bytes;
     finish_ = 0;
-    resource_free_.assign(group_.resource_count(), std::numeric_limits<double>::lowest());
+    resource_free_.assign(group_.resource_count(), 0);
     rank_free_.assign(group_.ranks(), 0);
     arrived_.assign(schedule_.size(), 0);
     for (Value value = 0; value < schedule_.size(); ++value) {
@@ -110,9 +102,8 @@ class TileReplay {
     double end = start;
     for (const ResourceId resource : group_.resources(arc)) {
       double& free = resource_free_[resource];
-      const double saved_up = 1024.0 * group_.costs().burst_kib * group_.byte_ns(resource);
-      free = std::max(free, start - saved_up) +
-             (bytes(value) + kFrameOverheadBytes) * group_.byte_ns(resource);
+      free =
+          std::max(free, start) + (bytes(value) + kFrameOverheadBytes) * group_.byte_ns(resource);
       end = std::max(end, free);
     }
     if (links + 1 < schedule_.path(value).size()) end += group_.costs().relay_ns;
@@ -203,23 +194,16 @@ void profile_resources(const Group& group, const Tally& tally, Profile& profile)
 
 void profile_processors(const Group& group, const Tally& tally, Profile& profile) {
   const CostModel& costs = group.costs();
-  const double cores = shared_cores(group);
   std::vector<Line> lines;
-  Line shared;
+  lines.reserve(tally.by_rank.size());
   for (const Line& use : tally.by_rank) {
     lines.push_back({use.fixed * costs.frame_ns, use.per_byte * processor_byte_ns(costs)});
-    shared.fixed += lines.back().fixed / cores;
-    shared.per_byte += lines.back().per_byte / cores;
   }
-  lines.push_back(shared);
   profile.processors = undominated(std::move(lines));
-  double all_peers = 0;
   for (int member = 0; member < group.size(); ++member) {
     const std::vector<bool>& talks = tally.talks_to[member];
     const auto peers = static_cast<double>(std::count(talks.begin(), talks.end(), true));
-    all_peers += peers;
-    profile.control_ns =
-        std::max(profile.control_ns, 2.0 * costs.frame_ns * std::max(peers, all_peers / cores));
+    profile.control_ns = std::max(profile.control_ns, 2.0 * costs.frame_ns * peers);
     for (const Line& use : {tally.sent[member], tally.received[member]}) {
       profile.traffic = {std::max(profile.traffic.fixed, use.fixed),
                          std::max(profile.traffic.per_byte, use.per_byte)};
@@ -233,12 +217,8 @@ double alone_ns(const Profile& profile, double bytes) {
   const auto& [low, low_ns] = profile.alone[above - 1];
   const auto& [high, high_ns] = profile.alone[above];
   const double chain = low_ns + (high_ns - low_ns) * (bytes - low) / (high - low);
-  double work = highest_at(profile.processors, bytes);
-  // The replay gives each rank a core. Where they share, the sum of their work decides, and cores
-  // still idle for part of the chain.
-  if (profile.costs.crowding > 1) work += chain / 4;
-  // A burst hides no bottleneck: the next call pays for it.
-  return std::max({chain, work, highest_at(profile.resources, bytes)});
+  return std::max(
+      {chain, highest_at(profile.processors, bytes), highest_at(profile.resources, bytes)});
 }
 
 // How long a tile keeps its place in the window. Places are given back in batches of a quarter of
@@ -284,7 +264,6 @@ double simulate(const Profile& profile, const Tiling& tiling, std::uint64_t elem
   const double batch = std::max(1U, tiling.window / 4);
   const double work = highest_at(profile.processors, bytes) + profile.control_ns / batch;
   double period = soft_max(highest_at(profile.resources, bytes), work);
-  if (profile.costs.crowding > 1) period += kCrowdedStall * work;
   if (tiles > tiling.window)
     period = std::max(period, residence_ns(profile, bytes) / tiling.window);
   return time + (tiles - 1) * period;

@@ -24,12 +24,9 @@ std::uint64_t largest_tile(const Footprint& footprint, double element_size) {
   return std::max<std::uint64_t>(1, static_cast<std::uint64_t>(bytes / element_size));
 }
 
-// Well above what the model needs: sockets queue in order of arrival, not by the age of the tile,
-// and a rank that shares a core is away for a whole time slice.
+// Twice what the model needs, since sockets queue in order of arrival, not by the age of the tile.
 std::uint32_t window_for(const Profile& profile, double tile_bytes) {
-  const double margin = profile.costs.crowding > 1 ? 6 : 2;
-  const double wanted =
-      std::max(margin * window_needed(profile, tile_bytes), 2.0 * profile.steps) + 4;
+  const double wanted = std::max(2 * window_needed(profile, tile_bytes), 2.0 * profile.steps) + 4;
   const double allowed =
       kMaxScratchBytes / std::max(1.0, scratch_bytes(profile.footprint, tile_bytes));
   return static_cast<std::uint32_t>(std::clamp<double>(std::min(wanted, allowed), 1, kMaxWindow));

@@ -85,19 +85,6 @@ CostModel PathFinder::costs() const {
     costs.frame_ns = 8000;
     costs.kib_ns = 150;
   }
-  costs.crowding = static_cast<std::uint16_t>(survey_.crowding);
-  // Ports that all run far below the speed that they report are behind a traffic shaper, as in a
-  // cloud or the lab. A shaper must pass at least one offloaded segment whole.
-  const auto is_shaped = [](const discovery::Port& port) {
-    return port.measured < port.reported / 2;
-  };
-  const auto is_measured = [](const discovery::Port& port) { return port.measured != 0; };
-  if (std::any_of(survey_.ports.begin(), survey_.ports.end(), is_measured) &&
-      std::all_of(survey_.ports.begin(), survey_.ports.end(), [&](const discovery::Port& port) {
-        return !is_measured(port) || is_shaped(port);
-      })) {
-    costs.burst_kib = 64;
-  }
   return costs;
 }
 

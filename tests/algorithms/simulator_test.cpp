@@ -18,22 +18,13 @@ TEST_CASE("an empty call costs its latencies") {
   CHECK(barrier_us("line:3", {0, 2}) == Approx(23.7).margin(0.1));
 }
 
-TEST_CASE("ranks that share cores get the plan with the fewest frames") {
-  CostModel costs = kTcpCosts;
-  CHECK(PlannedCluster("mesh:6", {.costs = costs}).choose(Collective::AllReduce, 8).plan->steps ==
-        1);
-  costs.crowding = 3;
-  CHECK(
-      PlannedCluster("mesh:6", {.costs = costs}).choose(Collective::AllReduce, 8).plan->algorithm ==
-      Algorithm::Tree);
-}
-
-TEST_CASE("a shaper's burst saves the wait at each hop, but not the bottleneck's time") {
-  constexpr std::uint64_t kBytes = 32 << 10;
-  PlannedCluster plain("line:6@100M");
-  PlannedCluster shaped("line:6@100M", {.costs = {.burst_kib = 64}});
-  CHECK(shaped.share_of_bound(Collective::Broadcast, kBytes) == Approx(0.99).margin(0.01));
-  CHECK(plain.share_of_bound(Collective::Broadcast, kBytes) < 0.85);
+TEST_CASE("a slow processor gets a plan with fewer frames") {
+  const auto plan_with = [](std::uint32_t frame_ns) {
+    PlannedCluster cluster("mesh:6", {.costs = {.hop_ns = 20'000, .frame_ns = frame_ns}});
+    return cluster.choose(Collective::AllReduce, 8).plan;
+  };
+  CHECK(plan_with(2000)->steps == 1);
+  CHECK(plan_with(40'000)->algorithm == Algorithm::Tree);
 }
 
 // Ranks on different processors must agree, and this suite also runs on aarch64. After a deliberate
