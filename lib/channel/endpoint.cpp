@@ -17,8 +17,13 @@ Endpoint::Endpoint(const Network& network, Rank self, transport::Connector& conn
       links_(setup_, connector, routes_, *this) {}
 
 bool Endpoint::poll(bool expect_bulk) {
-  bool moved = workers_ != nullptr && poll_with_workers();
-  bool failed = false;
+  bool moved = false, failed = false;
+  if (workers_ != nullptr) {
+    moved = round_.run(*workers_, links_.ends(), [this](const WorkerRound::Arrival& arrival) {
+      reading_ = arrival.end;
+      deliver(Lane::Bulk, arrival.header, arrival.payload);
+    });
+  }
   for (const auto& [end, lane] :
        poller_.look(expect_bulk || sender_.has_backlog() || relay_.saw_bulk())) {
     reading_ = end;
@@ -26,19 +31,11 @@ bool Endpoint::poll(bool expect_bulk) {
     failed |= end->link()->failed();
   }
   if (sender_.has_backlog()) moved |= sender_.flush();
-  while (receiver_.has_urgent()) send_acks(receiver_.take_urgent());
+  for (const Rank source : urgent_acks_) send_acks(source);
+  urgent_acks_.clear();
   if (failed) links_.take_down_failed();
   if (routes_.has_changed() || since_leaving_) act_on_changes();
   return moved || failed;
-}
-
-bool Endpoint::poll_with_workers() {
-  const bool moved = round_.run(*workers_, links_.ends());
-  for (const WorkerRound::Arrival& arrival : round_.arrivals()) {
-    reading_ = arrival.end;
-    deliver(Lane::Bulk, arrival.header, arrival.payload);
-  }
-  return moved;
 }
 
 void Endpoint::use_workers(Workers* workers) {
@@ -49,7 +46,7 @@ void Endpoint::use_workers(Workers* workers) {
 bool Endpoint::arm(std::vector<pollfd>& descriptors) {
   relisted_ = false;
   sender_.take_refused();
-  return poller_.arm(descriptors) && !routes_.has_changed() && !receiver_.has_urgent();
+  return poller_.arm(descriptors) && !routes_.has_changed();
 }
 
 std::byte* Endpoint::place(const FrameHeader& header) { return receiver_.place(*reading_, header); }
@@ -62,7 +59,7 @@ void Endpoint::deliver(Lane lane, const FrameHeader& header, const std::byte* pa
   if ((header.flags & kHasAck) != 0)
     sender_.take_ack(header.source, header.ack_channel, header.ack);
   if (header.kind < kFirstChannelKind) return take_control_frame(header, payload);
-  receiver_.receive(header, payload);
+  if (receiver_.receive(header, payload)) urgent_acks_.push_back(header.source);
 }
 
 void Endpoint::take_control_frame(const FrameHeader& header, const std::byte* payload) {
@@ -76,8 +73,7 @@ void Endpoint::take_control_frame(const FrameHeader& header, const std::byte* pa
         sender_.take_ack(header.source, ack.channel, ack.next_sequence);
       });
     case GapCheck::kKind:
-      if (const auto gap = receiver_.check(header)) sender_.send_once(header.source, *gap);
-      return;
+      return sender_.send_once(header.source, receiver_.check(header));
     case Gap::kKind:
       return sender_.take_gap(header.source, header.ack_channel, fields_of<Gap>(header));
     case RankPing::kKind:
@@ -98,22 +94,20 @@ void Endpoint::act_on_changes() {
     routes_.apply({static_cast<std::uint32_t>(setup_.self), Report::kLeft, 1});
   }
   if (!routes_.has_changed()) return;
-  relay_.flood(routes_.take_news());
+  const std::vector<Report> news = routes_.take_news();
+  for (Rank rank = 0; rank < setup_.network.ranks(); ++rank) relay_.send_reports(rank, news);
   sender_.reroute();
 }
 
-void Endpoint::on_opened(LinkEnd& end) {
+void Endpoint::on_changed(LinkEnd& end) {
   poller_.list(links_.ends());
   relisted_ = true;
-  relay_.catch_up(end.peer);
-}
-
-void Endpoint::on_closed(LinkEnd& end) {
-  poller_.list(links_.ends());
-  relisted_ = true;
-  receiver_.revoke([&](const Receiver::Placement& each) { return each.end == &end; });
-  sender_.on_closed(end);
-  if (!routes_.is_dead(end.peer)) relay_.catch_up(end.peer);
+  if (end.link() == nullptr) {
+    receiver_.revoke([&](const Receiver::Placement& each) { return each.end == &end; });
+    sender_.on_closed(end);
+  }
+  // The neighbour may have missed reports, on this link or for want of it.
+  if (!routes_.is_dead(end.peer)) relay_.send_reports(end.peer, routes_.reports());
 }
 
 void Endpoint::on_gone(Rank rank, const std::string& cause) {
@@ -170,7 +164,6 @@ void Endpoint::tick_peer(Rank rank, Millis elapsed) {
 
 void Endpoint::leave() {
   since_leaving_ = Millis{0};
-  links_.hush();
   for (Rank rank = 0; rank < setup_.network.ranks(); ++rank) send_acks(rank);
   sender_.reroute();  // Its gap checks ask for the last acknowledgements.
   act_on_changes();

@@ -27,7 +27,7 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
   }
   void lend(Channel& channel, const FrameHeader& header, const std::byte* payload, Lender& lender,
             std::uint32_t token, std::uint64_t priority) {
-    sender_.lend(channel, header, payload, lender, token, priority);
+    sender_.lend(channel, header, payload, &lender, token, priority);
   }
   void disown(const Lender& lender) { sender_.disown(lender); }
   /// On return no link writes to a Place of this owner.
@@ -59,7 +59,6 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
 
   /// Whether each link that is connected at start has been, or has failed.
   bool is_started() const { return links_.is_started(); }
-  void watch(Rank rank) { peers_.watch(rank); }
   /// Whether a rank is dead, or has left and closed its links.
   bool is_lost(Rank rank) const { return routes_.is_dead(rank); }
   /// Flushes, and then tells all ranks that this one has left. It goes on relaying.
@@ -75,11 +74,9 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
  private:
   std::byte* place(const FrameHeader& header) override;
   void deliver(Lane lane, const FrameHeader& header, const std::byte* payload) override;
-  void on_opened(LinkEnd& end) override;
-  void on_closed(LinkEnd& end) override;
+  void on_changed(LinkEnd& end) override;
   void on_gone(Rank rank, const std::string& cause) override;
 
-  bool poll_with_workers();
   void take_control_frame(const FrameHeader& header, const std::byte* payload);
   void send_acks(Rank source);
   void act_on_changes();
@@ -98,7 +95,8 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
   WorkerRound round_{sender_, receiver_, sender_.pool()};
 
   Workers* workers_ = nullptr;
-  LinkEnd* reading_ = nullptr;  ///< This link's frames are being delivered.
+  LinkEnd* reading_ = nullptr;     ///< This link's frames are being delivered.
+  std::vector<Rank> urgent_acks_;  ///< These ranks are sent theirs at the end of this poll.
   bool relisted_ = false;
   std::optional<Millis> since_leaving_;
 };

@@ -1,8 +1,6 @@
 // Decides when one link is pinged, and when its silence means that it has failed.
 #pragma once
 
-#include <utility>
-
 #include "lib/channel/setup.hpp"
 
 namespace meshccl::channel {

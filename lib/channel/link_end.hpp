@@ -44,8 +44,8 @@ class LinkEnd {
   void note_room(Lane lane) { refused_[std::size_t(lane)] = false; }
 
   bool send(Lane lane, const FrameHeader& header, const std::byte* payload) {
-    if (!link_->send(lane, header, payload)) return !(refused_[std::size_t(lane)] = true);
-    note_room(lane);
+    refused_[std::size_t(lane)] = !link_->send(lane, header, payload);
+    if (refused_[std::size_t(lane)]) return false;
     ++counters.frames_sent;
     counters.bytes_sent += sizeof header + header.length;
     heartbeat.note_sent(header.kind >= kFirstRoutedKind);

@@ -105,20 +105,20 @@ void Links::open(LinkEnd& end, std::unique_ptr<transport::Link> link) {
   if (end.is_lossless() && end.counters.frames_sent > 0) {
     return listener_.on_gone(end.peer, "the memory shared with it was replaced");
   }
-  if (lives_[end.index].state >= State::Down && !hushed_) {
+  if (lives_[end.index].state >= State::Down && !routes_.has_left(setup_.self)) {
     setup_.log(LogLevel::Warn, describe(end) + " is back");
   }
   if (end.link() != nullptr) close(end);
   end.open(std::move(link), setup_.timers);
   enter(end, State::Up);
   routes_.set_link(end.id, true);
-  listener_.on_opened(end);
+  listener_.on_changed(end);
 }
 
 void Links::close(LinkEnd& end) {
   end.close();
   enter(end, State::Down);
-  listener_.on_closed(end);
+  listener_.on_changed(end);
 }
 
 void Links::take_down(LinkEnd& end, const std::string& cause) {
@@ -127,9 +127,8 @@ void Links::take_down(LinkEnd& end, const std::string& cause) {
   // To flood it would swamp a large job that is ending.
   const bool expected = routes_.has_left(end.peer) || routes_.has_left(setup_.self);
   if (expected && !connected_to(end.peer, &end)) return listener_.on_gone(end.peer, cause);
-  setup_.log(
-      hushed_ || expected ? LogLevel::Debug : LogLevel::Warn,
-      fmt::format("{} is down ({}); going round it. Check that cable.", describe(end), cause));
+  setup_.log(expected ? LogLevel::Debug : LogLevel::Warn,
+             describe(end) + " is down (" + cause + "); going round it. Check that cable.");
   Life& life = lives_[end.index];
   const bool flapping = end.counters.failures++ > 0 && life.in_state < kStableAfter;
   life.redial_delay = flapping ? std::min(2 * life.redial_delay, kLongestRedial) : kFirstRedial;
@@ -146,7 +145,7 @@ void Links::take_down_failed() {
 void Links::close_all(Rank peer) {
   for (LinkEnd* end : ends_to_[peer]) {
     // Ranks with no link to the dead one learn of the trouble from this report.
-    if (!end->standby && !hushed_) routes_.set_link(end->id, false);
+    if (!end->standby) routes_.set_link(end->id, false, !routes_.has_left(setup_.self));
     close(*end);
   }
 }

@@ -13,8 +13,8 @@ class Links {
  public:
   class Listener {
    public:
-    virtual void on_opened(LinkEnd& end) = 0;
-    virtual void on_closed(LinkEnd& end) = 0;
+    /// The link has been connected or closed.
+    virtual void on_changed(LinkEnd& end) = 0;
     /// A link has shown that its peer is gone.
     virtual void on_gone(Rank peer, const std::string& cause) = 0;
 
@@ -46,8 +46,6 @@ class Links {
   void take_down_failed();
   /// Closes the links to a dead rank for good.
   void close_all(Rank peer);
-  /// From now on this rank is leaving, so what happens to its links is worth no warning.
-  void hush() { hushed_ = true; }
 
  private:
   /// An Awaited link is one that the peer is expected to dial.
@@ -70,7 +68,6 @@ class Links {
   std::vector<LinkEnd> ends_;
   std::vector<Life> lives_;                     ///< By LinkEnd::index.
   std::vector<std::vector<LinkEnd*>> ends_to_;  ///< By neighbour.
-  bool hushed_ = false;
 };
 
 /// Finds the place of a link among those of one of its ranks.

@@ -16,9 +16,14 @@ class PayloadPool {
   struct Return {
     PayloadPool* pool;
     unsigned size_class;
-    void operator()(std::byte* data) const { pool->give_back(data, size_class); }
+    void operator()(std::byte* data) const {
+      std::unique_ptr<std::byte[]> owned(data);
+      if (pool->spare_bytes_ >= kMaxSpareBytes) return;
+      pool->spare_bytes_ += kSmallest << size_class;
+      pool->spares_[size_class].push_back(std::move(owned));
+    }
   };
-  /// Must not outlive its pool. Null for an empty payload.
+  /// A copy must not outlive its pool. That of an empty payload is null.
   using Copy = std::unique_ptr<std::byte, Return>;
 
   Copy copy(const std::byte* payload, std::size_t bytes) {
@@ -31,28 +36,19 @@ class PayloadPool {
     if (bytes == 0) return {};
     const auto size_class = static_cast<unsigned>(std::bit_width((bytes - 1) / kSmallest));
     auto& spares = spares_[size_class];
-    std::byte* data = nullptr;
-    if (spares.empty()) {
-      data = new std::byte[kSmallest << size_class];
-    } else {
-      data = spares.back().release();
-      spares.pop_back();
-      spare_bytes_ -= kSmallest << size_class;
-    }
-    return {data, Return{this, size_class}};
+    const Return back{this, size_class};
+    if (spares.empty()) return {new std::byte[kSmallest << size_class], back};
+    Copy spare(spares.back().release(), back);
+    spares.pop_back();
+    spare_bytes_ -= kSmallest << size_class;
+    return spare;
   }
 
  private:
   static constexpr std::size_t kSmallest = 256;
-  /// Enough for a full eager window; a rarer burst goes back to the allocator.
+  /// This covers the small calls that a rank may run ahead. A larger burst goes back to the
+  /// allocator.
   static constexpr std::size_t kMaxSpareBytes = 8 << 20;
-
-  void give_back(std::byte* data, unsigned size_class) {
-    std::unique_ptr<std::byte[]> owned(data);
-    if (spare_bytes_ >= kMaxSpareBytes) return;
-    spare_bytes_ += kSmallest << size_class;
-    spares_[size_class].push_back(std::move(owned));
-  }
 
   std::array<std::vector<std::unique_ptr<std::byte[]>>,
              std::bit_width(transport::kMaxPayloadBytes / kSmallest)>

@@ -4,8 +4,6 @@
 // caller is doing, so a late rank is never taken for a dead one.
 #pragma once
 
-#include <utility>
-
 #include "lib/channel/setup.hpp"
 
 namespace meshccl::channel {

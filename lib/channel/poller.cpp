@@ -13,11 +13,9 @@ void Poller::list(std::span<LinkEnd> ends) {
   always_ = to_read_.size();
 }
 
-void Poller::append_sockets(std::vector<pollfd>& descriptors) const {
-  for (const auto& [end, lane] : sockets_) {
-    const short events = end->is_full(lane) ? POLLIN | POLLOUT : POLLIN;
-    descriptors.push_back({end->link()->descriptor(lane), events, 0});
-  }
+static pollfd watch(const Poller::LinkLane& each) {
+  const short events = each.end->is_full(each.lane) ? POLLIN | POLLOUT : POLLIN;
+  return {each.end->link()->descriptor(each.lane), events, 0};
 }
 
 void Poller::look_at_sockets(bool bulk) {
@@ -25,7 +23,7 @@ void Poller::look_at_sockets(bool bulk) {
   // With one link, asking first would double the system calls on the path of a small frame.
   if (sockets_.size() == 2 && !bulk) return to_read_.push_back(sockets_.back());
   descriptors_.clear();
-  append_sockets(descriptors_);
+  for (const LinkLane& each : sockets_) descriptors_.push_back(watch(each));
   if (::poll(descriptors_.data(), descriptors_.size(), 0) <= 0) return;
   for (std::size_t i = sockets_.size(); i-- > 0;) {
     if ((descriptors_[i].revents & POLLOUT) != 0) sockets_[i].end->note_room(sockets_[i].lane);
@@ -34,11 +32,11 @@ void Poller::look_at_sockets(bool bulk) {
 }
 
 bool Poller::arm(std::vector<pollfd>& descriptors) {
-  append_sockets(descriptors);
+  for (const LinkLane& each : sockets_) descriptors.push_back(watch(each));
   bool idle = true;
   for (const auto& [end, lane] : std::span(to_read_).first(always_)) {
     if (lane == Lane::Bulk) idle &= end->link()->arm() && !end->has_failed();
-    descriptors.push_back({end->link()->descriptor(lane), POLLIN, 0});
+    descriptors.push_back(watch({end, lane}));
   }
   return idle;
 }

@@ -37,7 +37,6 @@ class Poller {
   static constexpr unsigned kBulkLookInterval = 128;
 
   void look_at_sockets(bool bulk);
-  void append_sockets(std::vector<pollfd>& descriptors) const;
 
   /// The first `always_` are the bulk lanes and then the small lanes of links that are read without
   /// asking. The sockets that were ready at the last look follow.

@@ -17,14 +17,13 @@ inline Receiver::Inbound& Receiver::inbound_of(const FrameHeader& header) {
 std::byte* Receiver::place(LinkEnd& end, const FrameHeader& header) {
   if (header.kind < kFirstChannelKind || !is_for_here(header)) return nullptr;
   if (header.length == 0 || (header.flags & kUnsequenced) != 0) return nullptr;
-  Inbound& inbound = inbound_of(header);
-  if (header.sequence != inbound.expected + inbound.placed) return nullptr;
-  if (inbound.placer != nullptr && inbound.placer != &end) return nullptr;
-  const Place place = handler_.place(header);
-  if (place.data == nullptr) return nullptr;
-  inbound.placer = &end;
-  ++inbound.placed;
-  placements_.push_back({place, &end, header.source, header.channel});
+  std::uint32_t next = inbound_of(header).expected;
+  for (const Placement& each : placements_) {
+    if (each.is_for(header) && each.end != &end) return nullptr;
+    if (each.is_for(header)) ++next;
+  }
+  const Place place = header.sequence == next ? handler_.place(header) : Place{};
+  if (place.data != nullptr) placements_.push_back({place, &end, header.source, header.channel});
   return place.data;
 }
 
@@ -39,54 +38,37 @@ void Receiver::revoke(const std::function<bool(const Placement&)>& match) {
     if (found == placements_.end()) return;
     LinkEnd* const end = found->end;
     if (end->link() != nullptr) end->link()->revoke();
-    std::erase_if(placements_, [&](const Placement& each) {
-      if (each.end != end) return false;
-      Inbound& inbound = sources_[each.source].channels[each.channel];
-      inbound.placer = nullptr;
-      inbound.placed = 0;
-      return true;
-    });
+    std::erase_if(placements_, [&](const Placement& each) { return each.end == end; });
   }
 }
 
-void Receiver::receive(const FrameHeader& header, const std::byte* payload) {
-  if ((header.flags & kUnsequenced) != 0) return handler_.deliver(header, payload);
+bool Receiver::receive(const FrameHeader& header, const std::byte* payload) {
+  if ((header.flags & kUnsequenced) != 0) {
+    handler_.deliver(header, payload);
+    return false;
+  }
   Inbound& inbound = inbound_of(header);
   inbound.owed_bytes += header.length + kFrameWeight;
-  const bool is_next = header.sequence == inbound.expected;
-  if (!is_next || (header.flags & kAckNow) != 0 || inbound.owed_bytes >= kAckAfterBytes) {
-    urgent_.push_back(header.source);
-  }
-  if (!is_next) return;
-
-  if (inbound.placer != nullptr) {
-    const auto own = std::find_if(placements_.begin(), placements_.end(), [&](const auto& each) {
-      return each.source == header.source && each.channel == header.channel;
-    });
-    if (own->place.data == payload) {
-      placements_.erase(own);
-      if (--inbound.placed == 0) inbound.placer = nullptr;
-    } else {
-      // A resent copy has overtaken the frame that another link is still writing into place.
-      revoke([end = inbound.placer](const Placement& each) { return each.end == end; });
-    }
+  if (header.sequence != inbound.expected) return true;
+  for (auto each = placements_.begin(); each != placements_.end(); ++each) {
+    if (!each->is_for(header)) continue;
+    // If the payload is elsewhere, a resent copy has overtaken the frame that is being placed.
+    const auto is_on_link = [end = each->end](const Placement& other) { return other.end == end; };
+    each->place.data == payload ? void(placements_.erase(each)) : revoke(is_on_link);
+    break;
   }
   ++inbound.expected;
   sources_[header.source].latest = header.channel;
   handler_.deliver(header, payload);
+  return (header.flags & kAckNow) != 0 || inbound.owed_bytes >= kAckAfterBytes;
 }
 
-std::optional<FrameHeader> Receiver::check(const FrameHeader& header) {
+FrameHeader Receiver::check(const FrameHeader& header) {
   const auto asked = fields_of<GapCheck>(header);
-  Inbound& inbound = inbound_of(header);
-  if (!precedes(inbound.expected, asked.next_sequence)) {
-    inbound.owed_bytes += kFrameWeight;
-    urgent_.push_back(header.source);
-    return std::nullopt;
-  }
-  FrameHeader gap = make_header(Gap{asked.rewinds});
-  add_ack(header.source, header.channel, gap);
-  return gap;
+  const bool has_gap = precedes(inbound_of(header).expected, asked.next_sequence);
+  FrameHeader answer = has_gap ? make_header(Gap{asked.rewinds}) : make_header(Acks{});
+  add_ack(header.source, header.channel, answer);
+  return answer;
 }
 
 std::span<const Ack> Receiver::take_acks(Rank source) {

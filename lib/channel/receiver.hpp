@@ -16,6 +16,8 @@ class Receiver {
     LinkEnd* end;
     Rank source;
     std::uint16_t channel;
+
+    bool is_for(const FrameHeader& h) const { return source == h.source && channel == h.channel; }
   };
 
   Receiver(const Setup& setup, const Routes& routes, FrameHandler& handler)
@@ -33,21 +35,15 @@ class Receiver {
   /// Takes back the places that match, and with them all others of the same links.
   void revoke(const std::function<bool(const Placement&)>& match);
 
-  /// Hands a channel's frame to the handler if it is the next one, and otherwise drops it.
-  void receive(const FrameHeader& header, const std::byte* payload);
-  /// Returns the Gap that a GapCheck has found, if any. If not, an acknowledgement becomes urgent.
-  std::optional<FrameHeader> check(const FrameHeader& header);
+  /// Hands a channel's frame to the handler if it is the next one, and otherwise drops it. Returns
+  /// whether the acknowledgement should go at once, and not wait for a tick or a frame to ride on.
+  bool receive(const FrameHeader& header, const std::byte* payload);
+  /// Returns the answer to a GapCheck: a Gap, or else Acks with only the header's acknowledgement.
+  FrameHeader check(const FrameHeader& header);
 
   /// Makes a frame for `peer` acknowledge the channel on which that rank last sent.
   void add_latest_ack(Rank peer, FrameHeader& header) {
     if (sources_[peer].latest >= 0) add_ack(peer, sources_[peer].latest, header);
-  }
-  /// Whether some acknowledgement should wait neither for a tick nor for a frame to ride on.
-  bool has_urgent() const { return !urgent_.empty(); }
-  Rank take_urgent() {
-    const Rank source = urgent_.back();
-    urgent_.pop_back();
-    return source;
   }
   /// Returns the acknowledgements owed to a rank. They are valid until the next call.
   std::span<const Ack> take_acks(Rank source);
@@ -55,8 +51,6 @@ class Receiver {
  private:
   struct Inbound {
     std::uint32_t expected = 0;
-    std::uint32_t placed = 0;  ///< So many frames from `expected` on are being written by `placer`.
-    LinkEnd* placer = nullptr;
     std::uint32_t owed_bytes = 0;  ///< About this much is held by the sender, unacknowledged.
   };
   struct Source {
@@ -78,7 +72,6 @@ class Receiver {
   FrameHandler& handler_;
   std::vector<Source> sources_;
   std::vector<Placement> placements_;  ///< The oldest is first.
-  std::vector<Rank> urgent_;
   std::vector<Ack> acks_;
 };
 

@@ -20,10 +20,6 @@ void Relay::forward(Lane lane, FrameHeader header, const std::byte* payload) {
   sender_.send_once(*end, lane, header, payload);
 }
 
-void Relay::flood(std::span<const Report> news) {
-  for (Rank rank = 0; rank < setup_.network.ranks(); ++rank) send_reports(rank, news);
-}
-
 void Relay::send_reports(Rank neighbour, std::span<const Report> reports) {
   constexpr std::size_t kPerFrame = transport::kMaxPayloadBytes / sizeof(Report);
   LinkEnd* const end = links_.connected_to(neighbour);

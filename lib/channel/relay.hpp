@@ -12,11 +12,8 @@ class Relay {
 
   /// It never refuses a frame, so full queues cannot form a cycle. The senders bound what it holds.
   void forward(Lane lane, FrameHeader header, const std::byte* payload);
-
-  /// Sends reports that are new here once to each neighbour.
-  void flood(std::span<const Report> news);
-  /// Sends all reports to one neighbour, which may have missed some while a link was down.
-  void catch_up(Rank neighbour) { send_reports(neighbour, routes_.reports()); }
+  /// Does nothing unless a link to that rank is connected.
+  void send_reports(Rank neighbour, std::span<const Report> reports);
 
   void tick(Millis elapsed) {
     idle_ += elapsed;
@@ -28,8 +25,6 @@ class Relay {
   bool saw_bulk() const { return saw_bulk_; }
 
  private:
-  void send_reports(Rank neighbour, std::span<const Report> reports);
-
   const Setup& setup_;
   const Routes& routes_;
   Links& links_;

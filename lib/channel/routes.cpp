@@ -39,11 +39,6 @@ void Routes::set_dead(Rank rank) {
   paths_.reset();
 }
 
-std::vector<Report> Routes::take_news() {
-  changed_ = false;
-  return std::exchange(news_, {});
-}
-
 std::vector<Report> Routes::reports() const {
   std::vector<Report> all;
   all.reserve(versions_.size());

@@ -34,7 +34,10 @@ class Routes {
   std::vector<Report> reports() const;
   /// Whether anything has changed since take_news(), which returns the reports to flood.
   bool has_changed() const { return changed_; }
-  std::vector<Report> take_news();
+  std::vector<Report> take_news() {
+    changed_ = false;
+    return std::exchange(news_, {});
+  }
 
   bool usable(LinkId link) const { return faults_[link] == 0; }
   bool has_left(Rank rank) const { return ranks_[rank].left; }

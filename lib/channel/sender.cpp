@@ -1,6 +1,5 @@
 #include "lib/channel/sender.hpp"
 
-#include <deque>
 #include <meshccl/error.hpp>
 
 namespace meshccl::channel {
@@ -9,33 +8,6 @@ namespace meshccl::channel {
 // bulk frames that cross one.
 constexpr std::size_t kRelayBytes = 24 << 20;
 
-struct Sender::Frame {
-  FrameHeader header;
-  const std::byte* payload = nullptr;
-  PayloadPool::Copy copy;
-  Lender* lender = nullptr;
-  std::uint32_t token = 0;
-  Frame* next = nullptr;
-  std::uint64_t priority = 0;
-  int holders = 0;       ///< Its channel holds it, and so does each queue whose `current` it is.
-  bool relayed = false;  ///< It is counted in `relayed_bytes_`.
-
-  static bool goes_later(const Frame* a, const Frame* b) { return a->priority > b->priority; }
-};
-
-struct Sender::Queue {
-  LinkEnd& end;
-  Lane lane;
-  Frame* current = nullptr;  ///< The link may have taken a part of it, so it must be offered next.
-  FrameHeader header = {};   ///< This is how `current` was first offered.
-  std::deque<Frame*> once = {};
-  std::vector<Channel*> channels = {};  ///< These may have frames waiting.
-
-  bool is_empty() const { return current == nullptr && once.empty() && channels.empty(); }
-};
-
-// A frame gets its sequence number when it first goes out, so that a more urgent one can pass it
-// until then.
 struct Channel {
   Rank peer;
   std::uint16_t id;
@@ -47,19 +19,19 @@ struct Channel {
   bool direct = false;  ///< The first link ends at the peer.
   bool listed = false;  ///< It is in its queue's `channels`.
 
-  std::vector<Sender::Frame*> unsent = {};  ///< This is a heap, with the most urgent on top.
-  /// The unacknowledged frames form a list. Those from `resend` on must go out again.
-  Sender::Frame *oldest = nullptr, *newest = nullptr, *resend = nullptr;
+  /// First come the frames that are unacknowledged, and from `next` on those that are to go out.
+  Sender::Frames frames = {};
+  Sender::Frames::iterator next = frames.end();
   std::uint32_t next_sequence = 0, rewinds = 0;
-  Millis waited{0}, next_check{0};  ///< They count from when `oldest` last moved.
+  Millis waited{0}, next_check{0};  ///< They count from the last acknowledgement or rewind.
 
-  bool has_waiting() const { return resend != nullptr || !unsent.empty(); }
+  bool has_waiting() const { return next != frames.end(); }
+  bool has_unacknowledged() const { return !frames.empty() && frames.front().offered; }
   bool is_relayed_bulk() const { return !direct && lane == Lane::Bulk; }
-  bool needs_sequence() const { return !direct || !queue->end.is_lossless() || oldest != nullptr; }
-  void number(Sender::Frame* frame) {
-    frame->header.sequence = next_sequence++;
-    (oldest == nullptr ? oldest : newest->next) = frame;
-    newest = frame;
+  void number(FrameHeader& header) {
+    const bool is_safe = direct && queue->end.is_lossless() && next == frames.begin();
+    header.flags |= is_safe ? kUnsequenced : 0;
+    header.sequence = is_safe ? next_sequence : next_sequence++;
   }
 };
 
@@ -74,48 +46,27 @@ Sender::Sender(const Setup& setup, const Routes& routes, Links& links, Receiver&
 
 Sender::~Sender() = default;
 
-Sender::Queue& Sender::queue_of(const LinkEnd& end, Lane lane) {
-  return queues_[2 * end.index + std::size_t(lane)];
-}
-
-// Frames are recycled, so that the steady state allocates nothing.
-inline Sender::Frame* Sender::new_frame(const FrameHeader& header, const std::byte* payload) {
-  if (spare_frames_ == nullptr) spare_frames_ = frames_.emplace_back(new Frame).get();
-  Frame* const frame = spare_frames_;
-  spare_frames_ = std::exchange(frame->next, nullptr);
-  frame->header = header;
-  frame->payload = payload;
-  frame->holders = 1;
+// A payload that has no lender is copied.
+inline Sender::Frame& Sender::insert(Frames& frames, Frames::iterator before,
+                                     const FrameHeader& header, const std::byte* payload,
+                                     Lender* lender) {
+  if (spare_.empty()) spare_.emplace_back();
+  Frame& frame = spare_.front();
+  frames.splice(before, spare_, spare_.begin());
+  frame.header = header;
+  frame.lender = lender;
+  frame.offered = false;
+  if (lender == nullptr) frame.copy = pool_.copy(payload, header.length);
+  frame.payload = lender == nullptr ? frame.copy.get() : payload;
   return frame;
-}
-
-inline Sender::Frame* Sender::keep_copy(Frame* frame) {
-  if (!frame->copy) frame->copy = pool_.copy(frame->payload, frame->header.length);
-  frame->payload = frame->copy.get();
-  return frame;
-}
-
-inline void Sender::release(Frame* frame) {
-  if (--frame->holders > 0) return;
-  frame->copy.reset();
-  frame->lender = nullptr;
-  frame->next = std::exchange(spare_frames_, frame);
 }
 
 // Ends a frame that has arrived, or never will.
-inline void Sender::finish(Frame* frame) {
+inline void Sender::finish(Frames& frames, Frames::iterator frame) {
   if (std::exchange(frame->relayed, false)) relayed_bytes_ -= frame->header.length;
-  if (Lender* lender = std::exchange(frame->lender, nullptr)) {
-    // A link may be halfway through a duplicate.
-    if (frame->holders > 1) keep_copy(frame);
-    lender->on_returned(frame->token);
-  }
-  release(frame);
-}
-
-// No acknowledgement will come for a frame without a sequence number.
-void Sender::leave_queue(Frame* frame) {
-  (frame->header.flags & kUnsequenced) != 0 ? finish(frame) : release(frame);
+  if (frame->lender != nullptr) frame->lender->on_returned(frame->token);
+  frame->copy.reset();
+  spare_.splice(spare_.begin(), frames, frame);
 }
 
 Channel& Sender::channel(Rank peer, Lane lane, const Route& route) {
@@ -143,60 +94,60 @@ inline void Sender::address(const Channel& channel, FrameHeader& header) {
 void Sender::send(Channel& channel, FrameHeader& header, const std::byte* payload) {
   header.flags = 0;
   Queue* const queue = channel.queue;
-  if (queue == nullptr || queue->end.link() == nullptr || !queue->is_empty()) {
-    return enqueue(channel, keep_copy(new_frame(header, payload)), next_priority_++);
+  if (queue == nullptr || !queue->end.link() || !queue->is_clear() || !queue->channels.empty()) {
+    return lend(channel, header, payload, nullptr, 0, next_priority_++);
   }
   // The frame leaves before it is copied, which keeps the copy off the critical path.
-  const bool sequenced = channel.needs_sequence();
-  if (!sequenced) header.flags = kUnsequenced;
-  header.sequence = channel.next_sequence;
+  channel.number(header);
   address(channel, header);
   const bool taken = queue->end.send(channel.lane, header, payload);
-  if (taken && !sequenced) return;
-  Frame* const frame = keep_copy(new_frame(header, payload));
-  if (sequenced) channel.number(frame);
+  if (taken && (header.flags & kUnsequenced) != 0) return;
+  insert(channel.frames, channel.next, header, payload).offered = true;
   if (taken) return;
-  frame->holders += sequenced ? 1 : 0;
-  hold(*queue, frame, header);
+  --channel.next;
+  queue->begun = &channel;
+  backlog_ = refused_ = true;
 }
 
 void Sender::lend(Channel& channel, const FrameHeader& header, const std::byte* payload,
-                  Lender& lender, std::uint32_t token, std::uint64_t priority) {
-  Frame* const frame = new_frame(header, payload);
-  frame->header.flags &= kAckNow;
-  frame->lender = &lender;
-  frame->token = token;
-  enqueue(channel, frame, priority);
+                  Lender* lender, std::uint32_t token, std::uint64_t priority) {
+  const auto stays_ahead = [&](Frame& each) { return each.offered || each.priority <= priority; };
+  const auto at = std::find_if(channel.frames.rbegin(), channel.frames.rend(), stays_ahead).base();
+  Frame& frame = insert(channel.frames, at, header, payload, lender);
+  frame.header.flags &= kAckNow;
+  frame.token = token;
+  frame.priority = priority;
+  if (channel.next == at) --channel.next;
+  routes_.is_dead(channel.peer) ? drop(channel.peer) : wake(channel);
 }
 
 void Sender::disown(const Lender& lender) {
   for (const auto& channel : channels_) {
-    std::erase_if(channel->unsent, [&](Frame* frame) {
-      if (frame->lender != &lender) return false;
-      release(frame);
-      return true;
-    });
-    std::make_heap(channel->unsent.begin(), channel->unsent.end(), Frame::goes_later);
-  }
-  // A frame that has a sequence number must still arrive, or its channel would stop.
-  for (const auto& frame : frames_) {
-    if (frame->lender != &lender) continue;
-    for (const LinkEnd& end : links_.ends()) {
-      if (end.link() != nullptr) end.link()->recall(frame->payload);
+    for (auto at = channel->frames.begin(); at != channel->frames.end();) {
+      const auto frame = at++;
+      if (frame->lender != &lender) continue;
+      frame->lender = nullptr;
+      if (!frame->offered) {
+        if (channel->next == frame) ++channel->next;
+        finish(channel->frames, frame);
+        continue;
+      }
+      // A frame that has a sequence number must still arrive, or its channel would stop.
+      for (const LinkEnd& end : links_.ends()) {
+        if (end.link() != nullptr) end.link()->recall(frame->payload);
+      }
+      frame->payload = (frame->copy = pool_.copy(frame->payload, frame->header.length)).get();
     }
-    keep_copy(frame.get())->lender = nullptr;
   }
 }
 
 void Sender::send_once(LinkEnd& end, Lane lane, const FrameHeader& header,
                        const std::byte* payload) {
   Queue& queue = queue_of(end, lane);
-  const bool is_next = end.link() != nullptr && queue.current == nullptr && queue.once.empty();
-  if (is_next && end.send(lane, header, payload)) return;
-  Frame* const frame = keep_copy(new_frame(header, payload));
-  if (is_next) return hold(queue, frame, header);
-  queue.once.push_back(frame);
-  if (queue.current == nullptr) flush(queue);
+  if (end.link() != nullptr && queue.is_clear() && end.send(lane, header, payload)) return;
+  insert(queue.once, queue.once.end(), header, payload);
+  links_.dial_if_unused(end);
+  backlog_ = refused_ = true;
 }
 
 void Sender::send_once(Rank peer, FrameHeader header, const std::byte* payload) {
@@ -205,75 +156,39 @@ void Sender::send_once(Rank peer, FrameHeader header, const std::byte* payload) 
   if (LinkEnd* end = links_.toward(peer)) send_once(*end, Lane::Small, header, payload);
 }
 
-// Keeps a frame that the link has refused.
-void Sender::hold(Queue& queue, Frame* frame, const FrameHeader& header) {
-  queue.current = frame;
-  queue.header = header;
-  backlog_ = refused_ = true;
-}
-
-void Sender::enqueue(Channel& channel, Frame* frame, std::uint64_t priority) {
-  if (routes_.is_dead(channel.peer)) return finish(frame);
-  frame->priority = priority;
-  channel.unsent.push_back(frame);
-  std::push_heap(channel.unsent.begin(), channel.unsent.end(), Frame::goes_later);
-  wake(channel);
-}
-
 void Sender::wake(Channel& channel) {
   if (channel.queue == nullptr || !channel.has_waiting()) return;
   if (!std::exchange(channel.listed, true)) channel.queue->channels.push_back(&channel);
-  if (channel.queue->current == nullptr) flush(*channel.queue);
+  if (channel.queue->is_clear()) flush(*channel.queue);
 }
 
-Channel* Sender::most_urgent(Queue& queue) {
-  std::erase_if(queue.channels,
-                [](Channel* each) { return !(each->listed = each->has_waiting()); });
+// Readies the most urgent frame of the queue's channels, and returns its channel.
+Channel* Sender::begin_next(Queue& queue) {
+  std::erase_if(queue.channels, [](Channel* one) { return !(one->listed = one->has_waiting()); });
+  const auto order = [](Channel* one) { return one->next->offered ? 0 : one->next->priority + 1; };
+  const bool may_relay = relayed_bytes_ < kRelayBytes / channels_to_.size();
   Channel* best = nullptr;
   for (Channel* channel : queue.channels) {
-    if (channel->resend != nullptr) return channel;
-    if (channel->is_relayed_bulk() && relayed_bytes_ >= kRelayBytes / channels_to_.size()) {
+    if (!may_relay && channel->is_relayed_bulk() && !channel->next->offered) {
       backlog_ = true;
-    } else if (best == nullptr || Frame::goes_later(best->unsent[0], channel->unsent[0])) {
+    } else if (best == nullptr || order(channel) < order(best)) {
       best = channel;
     }
   }
-  return best;
-}
+  if (best == nullptr) return nullptr;
 
-// Makes the most urgent waiting frame the current one, unless there is one already.
-bool Sender::take_next(Queue& queue) {
-  if (queue.current != nullptr) return true;
-  if (!queue.once.empty()) {
-    queue.current = queue.once.front();
-    queue.header = queue.current->header;
-    queue.once.pop_front();
-    return true;
-  }
-  Channel* const channel = most_urgent(queue);
-  if (channel == nullptr) return false;
-
-  Frame* frame = channel->resend;
-  if (frame != nullptr) {
-    channel->resend = frame->next;
-    frame->header.flags |= kAckNow;
+  Frame& frame = *best->next;
+  if (std::exchange(frame.offered, true)) {
+    frame.header.flags = kAckNow;
     ++queue.end.counters.frames_resent;
   } else {
-    std::pop_heap(channel->unsent.begin(), channel->unsent.end(), Frame::goes_later);
-    frame = channel->unsent.back();
-    channel->unsent.pop_back();
-    channel->needs_sequence() ? channel->number(frame) : void(frame->header.flags |= kUnsequenced);
-    if (channel->is_relayed_bulk()) {
-      frame->relayed = true;
-      frame->header.flags |= kAckNow;
-      relayed_bytes_ += frame->header.length;
-    }
+    best->number(frame.header);
+    frame.relayed = best->is_relayed_bulk();
+    frame.header.flags |= frame.relayed ? kAckNow : 0;
+    relayed_bytes_ += frame.relayed ? frame.header.length : 0;
   }
-  if ((frame->header.flags & kUnsequenced) == 0) ++frame->holders;
-  queue.current = frame;
-  queue.header = frame->header;
-  address(*channel, queue.header);
-  return true;
+  address(*best, frame.header);
+  return best;
 }
 
 // A worker gives its `lock`, which is let go while the link moves bytes.
@@ -284,22 +199,39 @@ bool Sender::flush(Queue& queue, std::unique_lock<std::mutex>* lock) {
     backlog_ = true;
     return false;
   }
-  bool moved = false;
-  for (; take_next(queue); moved = true) {
+  for (bool moved = false;; moved = true) {
+    if (queue.is_clear() && (queue.begun = begin_next(queue)) == nullptr) return moved;
+    const auto frame = queue.begun != nullptr ? queue.begun->next : queue.once.begin();
     if (lock != nullptr) lock->unlock();
-    const bool taken = end.send(queue.lane, queue.header, queue.current->payload);
+    const bool taken = end.send(queue.lane, frame->header, frame->payload);
     if (lock != nullptr) lock->lock();
-    if (!taken) break;
-    leave_queue(std::exchange(queue.current, nullptr));
+    if (!taken) {
+      backlog_ = refused_ = true;
+      return moved;
+    }
+    queue.begun != nullptr ? pass(*queue.begun) : finish(queue.once, frame);
   }
-  if (queue.current != nullptr) backlog_ = refused_ = true;
-  return moved;
+}
+
+// Moves on from the begun frame. No acknowledgement will come for one without a sequence number.
+void Sender::pass(Channel& channel) {
+  channel.queue->begun = nullptr;
+  const auto frame = channel.next++;
+  if ((frame->header.flags & kUnsequenced) != 0) finish(channel.frames, frame);
+}
+
+// Leaves a copy of a begun frame with the link, so that the channel is free to change.
+void Sender::set_aside(Channel& channel) {
+  Queue* const queue = channel.queue;
+  if (queue == nullptr || queue->begun != &channel) return;
+  insert(queue->once, queue->once.begin(), channel.next->header, channel.next->payload);
+  pass(channel);
 }
 
 bool Sender::flush() {
   backlog_ = false;
   bool moved = false;
-  for (Queue& queue : queues_) moved |= !queue.is_empty() && flush(queue);
+  for (Queue& each : queues_) moved |= !(each.is_clear() && each.channels.empty()) && flush(each);
   return moved;
 }
 
@@ -311,11 +243,14 @@ bool Sender::flush_bulk(LinkEnd& end, std::mutex& mutex) {
 void Sender::take_ack(Rank peer, std::uint32_t id, std::uint32_t next_sequence) {
   if (id >= channels_to_[peer].size()) return;
   Channel& channel = *channels_to_[peer][id];
-  while (channel.oldest != nullptr && precedes(channel.oldest->header.sequence, next_sequence)) {
-    Frame* const frame = std::exchange(channel.oldest, channel.oldest->next);
-    if (channel.resend == frame) channel.resend = frame->next;
+  Frames& frames = channel.frames;
+  while (channel.has_unacknowledged() && precedes(frames.front().header.sequence, next_sequence) &&
+         (frames.front().header.flags & kUnsequenced) == 0) {
+    // An earlier copy has arrived of a frame that is about to be resent, or halfway there.
+    if (channel.next == frames.begin()) set_aside(channel);
+    if (channel.next == frames.begin()) ++channel.next;
     channel.waited = channel.next_check = Millis{0};
-    finish(frame);
+    finish(frames, frames.begin());
   }
 }
 
@@ -325,14 +260,10 @@ void Sender::take_gap(Rank peer, std::uint32_t id, Gap gap) {
 }
 
 void Sender::on_closed(const LinkEnd& end) {
-  for (const Lane lane : transport::kLanes) {
-    Queue& queue = queue_of(end, lane);
-    if (queue.current != nullptr) leave_queue(std::exchange(queue.current, nullptr));
-    for (Frame* frame : std::exchange(queue.once, {})) release(frame);
-  }
   for (const auto& channel : channels_) {
     if (channel->queue != nullptr && &channel->queue->end == &end) rewind(*channel);
   }
+  for (const Lane lane : transport::kLanes) queue_of(end, lane).once.clear();
 }
 
 // Returns whether the route has changed.
@@ -354,6 +285,7 @@ bool Sender::choose_route(Channel& channel) {
   }
   Queue* const queue = end != nullptr ? &queue_of(*end, channel.lane) : nullptr;
   if (queue == channel.queue && route == channel.route) return false;
+  set_aside(channel);
   if (std::exchange(channel.listed, false)) std::erase(channel.queue->channels, &channel);
   channel.queue = queue;
   channel.route = route;
@@ -367,16 +299,18 @@ void Sender::reroute() {
 }
 
 void Sender::rewind(Channel& channel) {
+  set_aside(channel);
   ++channel.rewinds;
-  channel.resend = channel.oldest;
+  channel.next = channel.frames.begin();
   channel.waited = channel.next_check = Millis{0};
   wake(channel);
 }
 
 void Sender::check_for_gap(Channel& channel) {
-  if (channel.oldest == nullptr || channel.queue == nullptr || !channel.queue->end.link()) return;
-  FrameHeader header = make_header(GapCheck{
-      channel.resend ? channel.resend->header.sequence : channel.next_sequence, channel.rewinds});
+  if (!channel.has_unacknowledged() || !channel.queue || !channel.queue->end.link()) return;
+  const bool resending = channel.has_waiting() && channel.next->offered;
+  FrameHeader header = make_header(
+      GapCheck{resending ? channel.next->header.sequence : channel.next_sequence, channel.rewinds});
   address(channel, header);
   send_once(channel.queue->end, channel.lane, header);
 }
@@ -384,7 +318,7 @@ void Sender::check_for_gap(Channel& channel) {
 bool Sender::tick(Rank peer, Millis elapsed, Millis patience) {
   bool overdue = false;
   for (Channel* channel : channels_to_[peer]) {
-    if (!channel->oldest && (channel->queue != nullptr || channel->unsent.empty())) continue;
+    if (channel->queue ? !channel->has_unacknowledged() : channel->frames.empty()) continue;
     if ((channel->waited += elapsed) < channel->next_check + patience) continue;
     // Checks thin out, since those on a slow route only queue behind each other.
     channel->next_check = channel->waited + std::min(channel->waited, 8 * patience);
@@ -396,19 +330,19 @@ bool Sender::tick(Rank peer, Millis elapsed, Millis patience) {
 
 void Sender::drop(Rank peer) {
   for (Channel* channel : channels_to_[peer]) {
-    channel->resend = nullptr;
-    while (channel->oldest) finish(std::exchange(channel->oldest, channel->oldest->next));
-    for (Frame* frame : std::exchange(channel->unsent, {})) finish(frame);
+    set_aside(*channel);
+    channel->next = channel->frames.end();
+    while (!channel->frames.empty()) finish(channel->frames, channel->frames.begin());
   }
 }
 
 bool Sender::is_all_acknowledged() const {
-  return std::all_of(channels_.begin(), channels_.end(),
-                     [](const auto& each) { return !each->oldest && each->unsent.empty(); });
+  return std::all_of(channels_.begin(), channels_.end(), [](auto& c) { return c->frames.empty(); });
 }
 
 bool Sender::is_mid_frame() const {
-  return std::any_of(queues_.begin(), queues_.end(), [](auto& each) { return each.current; });
+  return std::any_of(queues_.begin(), queues_.end(),
+                     [](const Queue& each) { return each.end.link() && !each.is_clear(); });
 }
 
 }  // namespace meshccl::channel

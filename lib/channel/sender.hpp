@@ -5,6 +5,7 @@
 // receiver drops whatever it does not expect, so resending too much is harmless.
 #pragma once
 
+#include <list>
 #include <mutex>
 
 #include "lib/channel/links.hpp"
@@ -26,8 +27,9 @@ class Sender {
   Channel& channel(Rank peer, Lane lane, const Route& route);
   /// The payload is free on return. The channel's part of `header` is overwritten.
   void send(Channel& channel, FrameHeader& header, const std::byte* payload);
-  /// The payload stays in use until it is returned to its lender. The lowest priority goes first.
-  void lend(Channel& channel, const FrameHeader& header, const std::byte* payload, Lender& lender,
+  /// The payload stays in use until it is returned to its lender; with none it is copied. The
+  /// lowest priority goes first.
+  void lend(Channel& channel, const FrameHeader& header, const std::byte* payload, Lender* lender,
             std::uint32_t token, std::uint64_t priority);
   /// Stops reading this lender's payloads, and returns none of them.
   void disown(const Lender& lender);
@@ -66,24 +68,39 @@ class Sender {
 
  private:
   friend struct Channel;
-  struct Frame;
-  struct Queue;
+  struct Frame {
+    FrameHeader header;
+    const std::byte* payload = nullptr;
+    PayloadPool::Copy copy;
+    Lender* lender = nullptr;
+    std::uint32_t token = 0;
+    std::uint64_t priority = 0;
+    bool offered = false;  ///< It has its sequence number, so no frame can pass it any more.
+    bool relayed = false;  ///< It is counted in `relayed_bytes_`.
+  };
+  using Frames = std::list<Frame>;
+  struct Queue {
+    LinkEnd& end;
+    Lane lane;
+    /// A link may take a part of a frame, and must then be offered the same frame again. That is
+    /// this channel's next frame or, if there is no such channel, the first of `once`.
+    Channel* begun = nullptr;
+    Frames once = {};
+    std::vector<Channel*> channels = {};  ///< These may have frames waiting.
 
-  Queue& queue_of(const LinkEnd& end, Lane lane);
-  Frame* new_frame(const FrameHeader& header, const std::byte* payload);
-  Frame* keep_copy(Frame* frame);
-  void release(Frame* frame);
-  void finish(Frame* frame);
-  void leave_queue(Frame* frame);
+    bool is_clear() const { return begun == nullptr && once.empty(); }
+  };
 
-  void enqueue(Channel& channel, Frame* frame, std::uint64_t priority);
+  Queue& queue_of(const LinkEnd& end, Lane lane) { return queues_[2 * end.index + int(lane)]; }
+  Frame& insert(Frames& frames, Frames::iterator before, const FrameHeader& header,
+                const std::byte* payload, Lender* lender = nullptr);
+  void finish(Frames& frames, Frames::iterator frame);
   void wake(Channel& channel);
   void address(const Channel& channel, FrameHeader& header);
-  void hold(Queue& queue, Frame* frame, const FrameHeader& header);
-  Channel* most_urgent(Queue& queue);
-  bool take_next(Queue& queue);
+  Channel* begin_next(Queue& queue);
   bool flush(Queue& queue, std::unique_lock<std::mutex>* lock = nullptr);
-
+  void pass(Channel& channel);
+  void set_aside(Channel& channel);
   bool choose_route(Channel& channel);
   void rewind(Channel& channel);
   void check_for_gap(Channel& channel);
@@ -93,8 +110,7 @@ class Sender {
   Links& links_;
   Receiver& receiver_;
   PayloadPool pool_;
-  std::vector<std::unique_ptr<Frame>> frames_;
-  Frame* spare_frames_ = nullptr;
+  Frames spare_;  ///< Frames are recycled, so that the steady state allocates nothing.
   std::vector<Queue> queues_;
   std::vector<std::unique_ptr<Channel>> channels_;
   std::vector<std::vector<Channel*>> channels_to_;  ///< By rank, and then by Channel::id.

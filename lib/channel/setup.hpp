@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "lib/os/log.hpp"
 #include "topology/network.hpp"

@@ -29,7 +29,8 @@ class WorkerRound::Sink final : public transport::LinkSink {
   LinkEnd& end_;
 };
 
-bool WorkerRound::run(Workers& workers, std::span<LinkEnd> ends) {
+bool WorkerRound::run(Workers& workers, std::span<LinkEnd> ends,
+                      const std::function<void(Arrival&)>& deliver) {
   arrivals_.clear();
   served_.clear();
   for (LinkEnd& end : ends) {
@@ -43,6 +44,7 @@ bool WorkerRound::run(Workers& workers, std::span<LinkEnd> ends) {
     if (sender_.flush_bulk(*served_[index], mutex_)) moved = true;
     if (served_[index]->poll(Lane::Bulk, sink)) moved = true;
   });
+  for (Arrival& arrival : arrivals_) deliver(arrival);
   return moved;
 }
 

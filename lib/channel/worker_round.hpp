@@ -22,10 +22,8 @@ class WorkerRound {
   WorkerRound(Sender& sender, Receiver& receiver, PayloadPool& pool)
       : sender_(sender), receiver_(receiver), pool_(pool) {}
 
-  /// Returns whether anything moved.
-  bool run(Workers& workers, std::span<LinkEnd> ends);
-  /// These are valid until the next round, and in order for each link.
-  const std::vector<Arrival>& arrivals() const { return arrivals_; }
+  /// Returns whether anything moved. `deliver` is called afterwards, on the calling thread.
+  bool run(Workers& workers, std::span<LinkEnd> ends, const std::function<void(Arrival&)>& deliver);
 
  private:
   class Sink;
