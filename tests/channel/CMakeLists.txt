@@ -1,0 +1,1 @@
+meshccl_suite(channel GROUP quick LINKS meshccl_channel)
