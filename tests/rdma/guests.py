@@ -39,6 +39,11 @@ TIMEOUT = 300.0
 MTU = 9000
 # By processor: QEMU's machine, and its console.
 MACHINES = {"x86_64": ("q35", "ttyS0"), "aarch64": ("virt", "ttyAMA0")}
+# For a machine that can never have a second processor, QEMU 7.2 drops the guest's memory barriers.
+# Its devices run on another thread all the same, so a virtio queue can miss a wake-up and stick.
+PROCESSORS = "1,maxcpus=2"
+KERNEL_OPTIONS = "quiet panic=-1 mitigations=off no_timer_check nr_cpus=1"
+KERNEL_TROUBLE = re.compile(r"TX timeout|Oops|BUG:|Kernel panic|blocked for more than")
 
 
 class Guest:
@@ -61,9 +66,10 @@ class Guest:
             *(require_program("setpriv"), "--pdeathsig", "KILL"),  # It never outlives the test.
             require_program(f"qemu-system-{platform.machine()}"),
             *("-machine", machine, "-accel", "tcg", "-cpu", "max", "-m", "768"),
+            *("-smp", PROCESSORS),
             *("-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"),
             *("-kernel", str(kernel), "-initrd", str(initramfs)),
-            *("-append", f"console={console} quiet panic=-1 mitigations=off no_timer_check"),
+            *("-append", f"console={console} {KERNEL_OPTIONS}"),
             *("-virtfs", f"{share},path=/,mount_tag=host,readonly=on"),
             *("-virtfs", f"{share},path={self.name},mount_tag=share"),
         ]
@@ -81,6 +87,9 @@ class Guest:
     def read(self, name: str) -> str:
         path = self.share / name
         return path.read_text(errors="replace") if path.exists() else ""
+
+    def is_well(self) -> bool:
+        return self.process.poll() is None and not KERNEL_TROUBLE.search(self.read("console"))
 
     def start(self, script: str) -> str:
         """Returns the name of the files NAME.out and, once it has ended, NAME.status."""
@@ -178,6 +187,9 @@ class Guests:
             guest.process.kill()
             guest.process.communicate()
         self._folder.cleanup()
+
+    def are_well(self) -> bool:
+        return all(guest.is_well() for guest in self.guests)
 
     def _ends(self, index: int, cables: Cables | None = None) -> list[tuple[int, int]]:
         """For each port of a guest: its cable, and which end of it."""

@@ -1,5 +1,6 @@
 """Two cables in a bond. They run in guests, whose kernel is sure to have the bonding driver."""
 
+import contextlib
 import json
 import re
 
@@ -15,8 +16,8 @@ MEGABITS = 8
 CALL = r"(?m)^\d+ \d+ \d+$"
 
 
-@pytest.fixture(scope="module")
-def pair():
+@contextlib.contextmanager
+def slowed_pair():
     with Guests(((0, 1), (0, 1)), MEGABITS) as guests:
         limit = f"tbf rate {MEGABITS}mbit burst 16k limit 1m"
         script = "\n".join(
@@ -28,6 +29,11 @@ def pair():
         script += "\ntc qdisc change dev mgmt0 root tbf rate 1mbit burst 16k limit 1m"
         GuestJob(dict.fromkeys(guests.guests, script)).finish()
         yield guests
+
+
+@pytest.fixture
+def pair(borrow):
+    return borrow("slowed pair", slowed_pair)
 
 
 def make_bond(guests, mode, rdma=False):
@@ -81,3 +87,11 @@ def test_a_job_outlives_a_member_and_the_doctor_names_it(pair):
     job.finish()
     texts = [problem["text"] for problem in examine(pair)["problems"]]
     assert "eth0, a member of the bond behind n1:bond1, has no carrier" in texts
+
+
+def test_guests_whose_kernel_reports_a_stuck_queue_are_not_handed_on(pair, pool):
+    assert pool.take("slowed pair", slowed_pair) is pair
+    pair.shell(1, "echo '<3>virtio_net virtio2 eth0: TX timeout on queue: 0' >/dev/kmsg; sleep 1")
+    assert pool.take("slowed pair", lambda: contextlib.nullcontext("fresh")) == "fresh"
+    pool.discard("slowed pair")
+    assert all(guest.process.poll() is not None for guest in pair.guests)
