@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "lib/join/mlx_launch.hpp"
 #include "topology/topology.hpp"
 
 namespace meshccl::join {
@@ -28,6 +29,12 @@ const LauncherVariables* find_launcher() {
   return nullptr;
 }
 
+// Another launcher's job may have inherited mlx.launch's variables.
+MlxJob mlx_job() {
+  const LauncherVariables* launcher = find_launcher();
+  return launcher && std::string_view(launcher->rank) == "MLX_RANK" ? read_mlx_job() : MlxJob{};
+}
+
 int launcher_integer(const char* name) {
   return control::parse_whole_number(name, control::environment_text(name), 0, 1 << 30);
 }
@@ -35,6 +42,7 @@ int launcher_integer(const char* name) {
 int launcher_size(const LauncherVariables& launcher, const control::Settings& settings) {
   if (!control::environment_text(launcher.size).empty()) return launcher_integer(launcher.size);
   if (settings.size != 0) return settings.size;
+  if (const int size = mlx_job().size) return size;
   if (std::string_view(launcher.rank) == "SLURM_PROCID" &&
       !control::environment_text("SLURM_NTASKS").empty()) {
     return launcher_integer("SLURM_NTASKS");
@@ -54,6 +62,7 @@ HostAndPort launcher_root(const control::Settings& settings) {
   const std::string host = control::environment_text("MASTER_ADDR");
   const std::string port = control::environment_text("MASTER_PORT");
   if (host.empty() || port.empty()) {
+    if (const std::string root = mlx_job().root; !root.empty()) return parse_root(root);
     throw Error(ErrorCode::InvalidArgument,
                 "the ranks have no root to meet at; set MESHCCL_ROOT=HOST:PORT, or MASTER_ADDR and "
                 "MASTER_PORT, to rank 0's host and a free port (with Open MPI: mpirun -x "
