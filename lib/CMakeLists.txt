@@ -13,10 +13,17 @@ meshccl_layer(discovery SOURCES discovery/*.cpp
               LINKS meshccl_control meshccl_inventory meshccl_transport)
 meshccl_layer(join SOURCES join/*.cpp LINKS meshccl_discovery)
 meshccl_layer(api SOURCES api/*.cpp LINKS meshccl_runtime meshccl_join)
+meshccl_layer(cuda SOURCES cuda/*.cpp LINKS meshccl_api)
+# The kernel is embedded as PTX, which scripts/ptx makes from courier.cu.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cuda/courier.ptx)
+file(READ cuda/courier.ptx courier_ptx)
+file(CONFIGURE OUTPUT embedded/lib/cuda/courier_ptx.hpp @ONLY CONTENT
+     "#pragma once\nconstexpr char kCourierPtx[] = R\"ptx(@courier_ptx@)ptx\";\n")
+target_include_directories(meshccl_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
 
 # The shipped library: the API's objects, and what they need from the layers below. It stays loaded
 # once opened, since its thread may outlive a dlclose.
-add_library(meshccl SHARED $<TARGET_OBJECTS:meshccl_api>)
+add_library(meshccl SHARED $<TARGET_OBJECTS:meshccl_api> $<TARGET_OBJECTS:meshccl_cuda>)
 add_library(meshccl::meshccl ALIAS meshccl)
 target_link_libraries(meshccl PRIVATE meshccl_api)
 target_include_directories(meshccl INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

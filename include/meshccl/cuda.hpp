@@ -36,9 +36,9 @@ struct CudaCall {
 /// of captured calls in the order launched. They match only the calls of the other ranks'
 /// CudaCommunicators, so calls on `host` may go on meanwhile. Any thread may call.
 ///
-/// A call that fails is logged, and holds its stream. Unless abort() or the destructor follows
-/// within 10 s, its kernel traps, and every later CUDA call of the process fails. An error ends
-/// both this and `host`.
+/// A call that fails is logged, and holds its stream. Unless abort(), abandon() or the destructor
+/// follows within 10 s, its kernel traps, and every later CUDA call of the process fails. An error
+/// ends both this and `host`.
 class MESHCCL_API CudaCommunicator {
  public:
   /// Belongs to the calling thread's current CUDA context, and waits for no other rank. The n-th
@@ -67,6 +67,9 @@ class MESHCCL_API CudaCommunicator {
   /// As Communicator::abort. It also frees every stream that waits in a call, now or later, and
   /// leaves those calls' outputs undefined. It makes no CUDA call.
   void abort(const std::string& reason = {});
+  /// The same for this rank alone: the others fail at once only if a call was in flight here, and
+  /// `host` still works. It is for leaving while slower ranks finish their last call.
+  void abandon();
   /// Throws the error that has ended this communicator, if there is one. It makes no CUDA call.
   void check() const;
   /// The timeout of later calls; 0 is no limit. At first it is that of `host`.

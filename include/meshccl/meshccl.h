@@ -1,5 +1,6 @@
 /* The C API. Names, argument order and enum values are NCCL's, with the prefix meshccl and no
- * stream: a call blocks until its buffers may be used again. Buffers are host memory. */
+ * stream: a call blocks until its buffers may be used again. Buffers are host memory. For GPU
+ * buffers and streams, see meshcclGroupEndOnStream. */
 #ifndef MESHCCL_H_
 #define MESHCCL_H_
 
@@ -84,7 +85,7 @@ typedef enum MESHCCL_ANY_INT {
 } meshcclRedOp_t;
 
 typedef enum MESHCCL_ANY_INT {
-  meshcclScalarDevice = 0, /* Refused: there is no device. */
+  meshcclScalarDevice = 0, /* Refused; the C++ API's CudaCall takes one. */
   meshcclScalarHostImmediate = 1,
 } meshcclScalarResidence_t;
 
@@ -143,9 +144,9 @@ meshcclResult_t meshcclCommShrink(meshcclComm_t comm, const int* excludeRanksLis
                                   int excludeRanksCount, meshcclComm_t* newcomm,
                                   const meshcclConfig_t* config, int shrinkFlags);
 
-/* Calls block, so nothing is left to flush: this returns the communicator's error, if any. */
+/* Waits for the calls on CUDA streams, and returns the communicator's error, if any. */
 meshcclResult_t meshcclCommFinalize(meshcclComm_t comm);
-/* Frees the communicator. NULL is allowed. */
+/* Waits likewise, and frees the communicator. NULL is allowed. */
 meshcclResult_t meshcclCommDestroy(meshcclComm_t comm);
 /* Fails the communicator on every rank, calls blocked in other threads included, and frees it. */
 meshcclResult_t meshcclCommAbort(meshcclComm_t comm);
@@ -235,6 +236,13 @@ meshcclResult_t meshcclRecv(void* recvbuff, size_t count, meshcclDataType_t data
  * returns the first error. If a call was refused when noted, no communication starts. */
 meshcclResult_t meshcclGroupStart(void);
 meshcclResult_t meshcclGroupEnd(void);
+
+/* In place of the outermost meshcclGroupEnd: puts the group's calls on a CUDA stream (a
+ * cudaStream_t or CUstream), and returns at once. Their buffers are device, managed or pinned
+ * memory. They may be captured in a graph, and match only other ranks' calls on streams. A
+ * communicator's first such call ties it to the thread's current CUDA context. */
+struct CUstream_st;
+meshcclResult_t meshcclGroupEndOnStream(struct CUstream_st* stream);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -37,6 +37,30 @@ void init_handle(meshcclComm_t* comm, int nranks, const meshcclUniqueId& unique_
                 [=] { return Communicator::from_id(id, rank, nranks, options); });
 }
 
+meshcclComm::Streams* streams_if_any(meshcclComm_t comm) {
+  const std::lock_guard lock(comm->mutex);
+  return comm->streams.get();
+}
+
+void check_handle(const Reference& comm) {
+  if (const auto* streams = streams_if_any(comm.get())) return streams->check();
+  comm->check();
+}
+
+bool has_failed(const Reference& comm) {
+  try {
+    check_handle(comm);
+    return false;
+  } catch (const Error&) {
+    return true;
+  }
+}
+
+void abort_handle(meshcclComm_t comm, const std::string& reason) {
+  if (auto* streams = streams_if_any(comm)) return streams->abort(reason);
+  comm->communicator.abort(reason);
+}
+
 template <class Entry, class Source, class Convert>
 void copy_entries(const std::vector<Source>& source, Entry* entries, int capacity, int* count,
                   Convert convert) {
@@ -122,7 +146,10 @@ meshcclResult_t meshcclCommShrink(meshcclComm_t comm, const int* excludeRanksLis
     const std::vector<int> excluded(excludeRanksList, excludeRanksList + excludeRanksCount);
     const Reference parent(comm);
     create_handle(newcomm, comm, options_from_config(config), [=] {
-      if (shrinkFlags == MESHCCL_SHRINK_ABORT) parent->abort("meshcclCommShrink replaced it");
+      // A failed call holds its CUDA stream until this.
+      if (shrinkFlags == MESHCCL_SHRINK_ABORT || has_failed(parent)) {
+        abort_handle(parent.get(), "meshcclCommShrink replaced it");
+      }
       return parent->shrink(excluded);
     });
   });
@@ -130,7 +157,11 @@ meshcclResult_t meshcclCommShrink(meshcclComm_t comm, const int* excludeRanksLis
 
 meshcclResult_t meshcclCommFinalize(meshcclComm_t comm) {
   using namespace meshccl::c;
-  return guard(__func__, [&] { Reference(comm)->check(); });
+  return guard(__func__, [&] {
+    const Reference finalized(comm);
+    if (auto* streams = streams_if_any(comm)) streams->synchronize();
+    check_handle(finalized);
+  });
 }
 
 meshcclResult_t meshcclCommDestroy(meshcclComm_t comm) {
@@ -144,7 +175,7 @@ meshcclResult_t meshcclCommAbort(meshcclComm_t comm) {
   using namespace meshccl::c;
   if (comm == nullptr) return meshcclSuccess;
   const meshcclResult_t result =
-      guard(__func__, [&] { comm->communicator.abort("meshcclCommAbort was called"); });
+      guard(__func__, [&] { abort_handle(comm, "meshcclCommAbort was called"); });
   return result == meshcclSuccess ? meshcclCommDestroy(comm) : result;
 }
 
@@ -153,7 +184,7 @@ meshcclResult_t meshcclCommGetAsyncError(meshcclComm_t comm, meshcclResult_t* as
   return guard(__func__, [&] {
     const Reference checked(comm);
     meshcclResult_t& result = require(asyncError, "asyncError");
-    result = guard("meshcclCommGetAsyncError", [&] { checked->check(); });
+    result = guard("meshcclCommGetAsyncError", [&] { check_handle(checked); });
   });
 }
 

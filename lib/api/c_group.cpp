@@ -1,7 +1,6 @@
 // meshcclGroupStart and meshcclGroupEnd. As in NCCL, a group belongs to the thread that opens it.
 #include <algorithm>
 #include <exception>
-#include <list>
 #include <thread>
 
 #include "lib/api/c_handle.hpp"
@@ -23,13 +22,6 @@ struct FirstError {
   }
 };
 
-struct NotedCall {
-  Reference comm;
-  Call call;
-  /// The counts and offsets that `call` points to, since the caller's arrays may not last.
-  std::array<std::vector<std::size_t>, 4> arrays = {};
-};
-
 struct NotedTasks {
   const void* parent;
   std::vector<std::function<void()>> in_order;
@@ -47,7 +39,6 @@ struct OpenGroup : FirstError {
   std::vector<NotedTasks> tasks;
 
   void run_calls() {
-    if (error || calls.empty()) return;
     const Reference& first = calls.front().comm;
     if (std::all_of(calls.begin(), calls.end(),
                     [&](const NotedCall& noted) { return noted.comm.get() == first.get(); })) {
@@ -78,7 +69,33 @@ struct OpenGroup : FirstError {
 
 thread_local std::unique_ptr<OpenGroup> open_group;
 
+template <class RunCalls>
+void end_group(RunCalls run_calls) {
+  if (!open_group) {
+    throw Error(ErrorCode::InvalidUsage,
+                "this thread has no group open; call meshcclGroupStart first");
+  }
+  if (--open_group->depth > 0) return;
+  const std::unique_ptr<OpenGroup> group = std::move(open_group);
+  if (!group->error && !group->calls.empty()) group->attempt([&] { run_calls(*group); });
+  group->calls.clear();
+  group->run_tasks();
+  if (group->error) std::rethrow_exception(group->error);
+}
+
 }  // namespace
+
+void end_outermost_group(const std::function<void(const std::list<NotedCall>&)>& run) {
+  if (open_group && open_group->depth > 1) {
+    --open_group->depth;
+    const Error nested(ErrorCode::InvalidUsage,
+                       "only the outermost group can end on a stream; end this one with "
+                       "meshcclGroupEnd");
+    if (!open_group->error) open_group->error = std::make_exception_ptr(nested);
+    throw Error(nested);
+  }
+  end_group([&](OpenGroup& group) { run(group.calls); });
+}
 
 void submit(const Reference& comm, const Call& call) {
   OpenGroup* const group = open_group.get();
@@ -121,16 +138,5 @@ meshcclResult_t meshcclGroupStart() {
 
 meshcclResult_t meshcclGroupEnd() {
   using namespace meshccl::c;
-  return guard(__func__, [] {
-    if (!open_group) {
-      throw meshccl::Error(meshccl::ErrorCode::InvalidUsage,
-                           "this thread has no group open; call meshcclGroupStart first");
-    }
-    if (--open_group->depth > 0) return;
-    const std::unique_ptr<OpenGroup> group = std::move(open_group);
-    group->attempt([&] { group->run_calls(); });
-    group->calls.clear();
-    group->run_tasks();
-    if (group->error) std::rethrow_exception(group->error);
-  });
+  return guard(__func__, [] { end_group([](OpenGroup& group) { group.run_calls(); }); });
 }

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <functional>
+#include <list>
 #include <map>
 #include <meshccl/meshccl.hpp>
 #include <mutex>
@@ -16,6 +17,14 @@ struct meshcclComm {
     meshccl::DataType type;
   };
 
+  /// The side that runs calls on CUDA streams, which lib/cuda makes for the first of them.
+  struct Streams {
+    virtual ~Streams() = default;
+    virtual void synchronize() = 0;
+    virtual void abort(const std::string& reason) = 0;
+    virtual void check() const = 0;
+  };
+
   meshccl::Communicator communicator;
   /// The caller's own, and one for each call in flight, which an abort must not free it under.
   std::atomic<int> references = 1;
@@ -25,6 +34,7 @@ struct meshcclComm {
   /// Numbers are never reused, and leave room for more built-in operators.
   int next_operator = 256;
   std::map<void*, std::shared_ptr<void>> registrations;
+  std::unique_ptr<Streams> streams;  ///< Once set, it stays.
 };
 
 namespace meshccl::c {
@@ -69,11 +79,20 @@ meshcclResult_t guard(const char* function, Body&& body) noexcept {
 DataType data_type(meshcclDataType_t datatype);
 Reduction reduction(meshcclRedOp_t op, DataType type, meshcclComm& comm);
 
+struct NotedCall {
+  Reference comm;
+  Call call;
+  /// The counts and offsets that `call` points to, since the caller's arrays may not last.
+  std::array<std::vector<std::size_t>, 4> arrays = {};
+};
+
 /// Runs a call now, or notes it if the thread has a group open.
 void submit(const Reference& comm, const Call& call);
 /// The same for making or destroying a communicator. In a group, tasks with one non-null `parent`
 /// run in order and the others side by side, since one thread may be speaking for several ranks.
 void submit_task(const void* parent, std::function<void()> task);
+/// As meshcclGroupEnd, but `run` takes the calls. A group inside another is refused.
+void end_outermost_group(const std::function<void(const std::list<NotedCall>&)>& run);
 /// Call inside a catch block: the thread's open group, if any, will end with this error.
 void spoil_group() noexcept;
 

@@ -133,6 +133,15 @@ SettingType count_setting(int Settings::*member, const char* name, int most) {
           }};
 }
 
+SettingType pool_setting() {
+  return {"MiB, or 0",
+          [](Settings& settings, const std::string& text) {
+            settings.cuda_pool = parse_whole_number("MESHCCL_CUDA_POOL", text, 0, 16384);
+            return true;
+          },
+          [](const Settings& settings) { return std::to_string(settings.cuda_pool); }};
+}
+
 SettingType ignore_setting() {
   return {"names, such as wl*,eth2",
           [](Settings& settings, const std::string& text) {
@@ -186,6 +195,10 @@ std::vector<SettingRow> setting_table() {
        "Uses UC queue pairs and plain sends even where verbs has more"},
       {"MESHCCL_THREADS", count_setting(&Settings::threads, "MESHCCL_THREADS", 64), false,
        "The most threads for bulk work that one core cannot keep up with (else up to 4)"},
+      {"MESHCCL_CUDA_POOL", pool_setting(), false,
+       "The pinned memory that large calls on CUDA streams share"},
+      {"MESHCCL_CUDA_HOLD", duration_setting(&Settings::cuda_hold, false), false,
+       "How long a failed call holds its CUDA stream before its kernel traps"},
       {"MESHCCL_LOG", choice_setting(&Settings::log, "error|warn|info|debug"), false,
        "What is written to stderr"},
       {"MESHCCL_TRACE", text_setting(&Settings::trace, "a folder"), false,

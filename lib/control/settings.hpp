@@ -32,6 +32,9 @@ struct Settings {
   std::string provider;             ///< MESHCCL_PROVIDER: libfabric's; empty to choose by port.
   bool send_only = false;           ///< MESHCCL_SEND_ONLY
   int threads = 0;                  ///< MESHCCL_THREADS; 0 to choose by the cores.
+  int cuda_pool = 64;               ///< MESHCCL_CUDA_POOL, in MiB.
+  /// MESHCCL_CUDA_HOLD: how long a failed call holds its stream before its kernel traps.
+  std::chrono::milliseconds cuda_hold = std::chrono::seconds(10);
 };
 
 /// Throws on a value that it cannot read.

@@ -7,11 +7,14 @@
 
 namespace meshccl::runtime {
 
+/// Set by a thread that must not call CUDA, and that passes only host memory.
+inline thread_local bool trusts_buffers = false;
+
 /// Any thread may call. It never loads CUDA itself.
 class DeviceMemory {
  public:
   void refuse(const engine::Arguments& arguments) {
-    if (active_.load(std::memory_order_acquire)) check(arguments);
+    if (active_.load(std::memory_order_acquire) && !trusts_buffers) check(arguments);
   }
   /// Lets the next call look for a CUDA that has been loaded since. Starting CUDA takes longer
   /// than the tick that calls this.
