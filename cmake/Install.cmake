@@ -23,13 +23,18 @@ install(FILES ${PROJECT_BINARY_DIR}/meshccl.pc DESTINATION ${CMAKE_INSTALL_LIBDI
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The meshccl project")
 set(CPACK_PACKAGE_DESCRIPTION
-    "The library with its C and C++ headers, the meshccl command, and a network plugin for NCCL.")
+    "The library and its headers, the meshccl command, and a drop-in and a plugin for NCCL.")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libs)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+# CPack's own list would tell other packages that this one is their libnccl.so.2.
+file(WRITE ${PROJECT_BINARY_DIR}/deb/shlibs
+     "libmeshccl ${PROJECT_VERSION_MAJOR} meshccl (= ${PROJECT_VERSION})\n")
+file(WRITE ${PROJECT_BINARY_DIR}/deb/triggers "activate-noawait ldconfig\n")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/deb/shlibs
+                                       ${PROJECT_BINARY_DIR}/deb/triggers)
 # dpkg-shlibdeps cannot see what is loaded with dlopen, or the programs that the lab runs.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libibverbs1, ibverbs-providers")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libfabric1, iproute2, nftables")

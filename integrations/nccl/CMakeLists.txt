@@ -1,1 +1,2 @@
+add_subdirectory(drop_in)
 add_subdirectory(net)

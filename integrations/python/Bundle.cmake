@@ -2,7 +2,7 @@
 # need into the package, so that the wheel works on a machine that has none of the latter.
 
 set(package $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/meshccl)
-file(MAKE_DIRECTORY ${package}/bin ${package}/lib ${package}/licenses)
+file(MAKE_DIRECTORY ${package}/bin ${package}/lib/nccl ${package}/licenses)
 
 function(bundle source destination search_path)
   file(COPY_FILE ${source} ${package}/${destination})
@@ -40,6 +40,7 @@ file(GET_RUNTIME_DEPENDENCIES
      RESOLVED_DEPENDENCIES_VAR dependencies)
 
 bundle(${prefix}/bin/meshccl bin/meshccl "$ORIGIN/../lib")
+bundle(${library_dir}/meshccl/nccl/libnccl.so.2 lib/nccl/libnccl.so.2 "$ORIGIN/..")
 foreach(library IN LISTS own_libraries dependencies)
   bundle_library(${library})
 endforeach()

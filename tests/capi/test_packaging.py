@@ -59,7 +59,7 @@ def test_the_library_exports_its_public_api_and_nothing_else():
     symbols = exported("libmeshccl.so")
     functions = {symbol for symbol in symbols if "::" not in symbol}
     assert functions == set(re.findall(r"^\S.* (meshccl\w+)\(", header, re.MULTILINE))
-    names = "Communicator|JobPool|Request|Error|Store|UniqueId|version"
+    names = "Communicator|CudaCommunicator|JobPool|Request|Error|Store|UniqueId|version"
     public = rf"(\w+ (name )?for )?meshccl::({names})\b"
     assert [name for name in set(symbols) - functions if not re.match(public, name)] == []
 
@@ -102,6 +102,16 @@ def test_the_package_names_its_needs_and_its_plugin_loads(package):
     assert not re.search("libfabric|libibverbs|libhwy|meshccl", needs)
     plugin = library_folder(usr) / "libnccl-net-meshccl.so"
     assert re.search(rf"libmeshccl\S+ => {re.escape(str(usr))}", run(["ldd", plugin]).stdout)
+
+
+def test_the_drop_in_has_a_folder_of_its_own_and_the_command_finds_it(prefix, package):
+    deb, usr = package
+    for tree in (prefix, usr):
+        path = Path(run([tree / "bin/meshccl", "nccl-path"]).stdout.strip())
+        assert path == library_folder(tree) / "meshccl/nccl/libnccl.so.2"
+        assert {each.parent for each in tree.rglob("libnccl.so*")} == {path.parent}
+        assert re.search(rf"libmeshccl\S+ => {re.escape(str(tree))}", run(["ldd", path]).stdout)
+    assert "libnccl" not in run(["dpkg-deb", "--info", deb, "shlibs"]).stdout
 
 
 def test_the_examples_build_against_the_package(packaged_examples):

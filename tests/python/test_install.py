@@ -28,7 +28,9 @@ def check_environment(bin_folder):
     assert bin_folder.parent in package.parents
     assert (package / "py.typed").exists()
     plugin = libraries / "libnccl-net-meshccl.so"
-    for binary in (package / "bin/meshccl", *package.glob("_core.*.so"), plugin):
+    drop_in = Path(run([bin_folder / "meshccl", "nccl-path"]).stdout.strip())
+    assert drop_in == libraries.resolve() / "nccl/libnccl.so.2"
+    for binary in (package / "bin/meshccl", *package.glob("_core.*.so"), plugin, drop_in):
         for name, path in re.findall(r"(\S+) => (\S+)", run(["ldd", binary]).stdout):
             assert (
                 SYSTEM_LIBRARY.fullmatch(name) or Path(path).resolve().parent == libraries.resolve()
