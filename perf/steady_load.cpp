@@ -8,8 +8,8 @@
 #include <csignal>
 #include <meshccl/meshccl.hpp>
 
+#include "perf/bench/case_buffers.hpp"
 #include "perf/bench/measure.hpp"
-#include "perf/bench/workload.hpp"
 #include "topology/units.hpp"
 
 namespace {
@@ -23,19 +23,19 @@ int main(int argc, char** argv) try {
   if (argc != 2) throw std::invalid_argument("give the size of the allreduce, such as 16M");
   std::signal(SIGUSR1, [](int) { asked_to_stop = 1; });
   Communicator comm = Communicator::from_env();
-  bench::Workload workload({.count = parse_size(argv[1]) / sizeof(float)}, comm.rank(),
-                           comm.size());
-  std::vector<std::byte> memory(workload.bytes());
-  workload.bind(memory.data());
+  bench::CaseBuffers buffers({.count = parse_size(argv[1]) / sizeof(float)}, comm.rank(),
+                             comm.size());
+  std::vector<std::byte> memory(buffers.bytes());
+  buffers.bind(memory.data());
   for (std::array<int, 1> stop{}; stop[0] == 0;) {
     const double before = bench::now_us();
-    workload.prepare();
+    buffers.prepare();
     stop[0] = asked_to_stop;
     comm.all_reduce(stop, stop, ReduceOp::Max);  // Also lines the ranks up.
     const double start = bench::now_us();
-    comm.run(workload.calls());
+    comm.run(buffers.calls());
     const double end = bench::now_us();
-    if (workload.count_wrong() != 0) throw std::runtime_error("a result is wrong");
+    if (buffers.count_wrong() != 0) throw std::runtime_error("a result is wrong");
     if (comm.rank() == 0) fmt::print("{:.0f} {:.0f} {:.0f}\n", before, start, end);
     std::fflush(stdout);
   }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "perf/bench/workload.hpp"
+#include "perf/bench/case_buffers.hpp"
 
 namespace meshccl::bench {
 

@@ -144,8 +144,8 @@ class Runner {
       for (const Point& point : points(kind)) {
         Case what = point.for_group(group().size());
         what.in_place = !sweep_.out_of_place;
-        const Workload workload(what, group().rank(), group().size());
-        buffer_bytes_ = std::max(buffer_bytes_, workload.bytes() * flags_.aggregated);
+        const CaseBuffers buffers(what, group().rank(), group().size());
+        buffer_bytes_ = std::max(buffer_bytes_, buffers.bytes() * flags_.aggregated);
       }
     }
     const std::size_t page = ::sysconf(_SC_PAGESIZE), memory = ::sysconf(_SC_PHYS_PAGES) * page;
@@ -203,25 +203,25 @@ class Runner {
   }
 
   Summary measure(Case what, std::size_t& wrong) {
-    std::vector<Workload> workloads;
+    std::vector<CaseBuffers> cases;
     std::vector<Call> calls;
     auto* memory = static_cast<std::byte*>(buffer_.get());
     for (int i = 0; i < flags_.aggregated; ++i) {
       what.seed = ++cases_run_;
-      Workload& workload = workloads.emplace_back(what, group().rank(), group().size());
-      workload.bind(memory);
-      memory += workload.bytes();
-      calls.insert(calls.end(), workload.calls().begin(), workload.calls().end());
+      CaseBuffers& buffers = cases.emplace_back(what, group().rank(), group().size());
+      buffers.bind(memory);
+      memory += buffers.bytes();
+      calls.insert(calls.end(), buffers.calls().begin(), buffers.calls().end());
     }
     const auto check = [&] {
-      for (const Workload& workload : workloads) wrong += workload.count_wrong();
+      for (const CaseBuffers& buffers : cases) wrong += buffers.count_wrong();
     };
     for (int i = 0; i < flags_.checks; ++i) {
-      for (const Workload& workload : workloads) workload.prepare();
+      for (const CaseBuffers& buffers : cases) buffers.prepare();
       call(calls);
       check();
     }
-    for (const Workload& workload : workloads) workload.prepare();
+    for (const CaseBuffers& buffers : cases) buffers.prepare();
     const Summary summary = summarize(time_calls(calls));
     if (flags_.checks > 0 && !what.in_place) check();
     return summary;

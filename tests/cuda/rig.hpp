@@ -12,7 +12,7 @@
 #include <thread>
 
 #include "lib/cuda/lanes.hpp"
-#include "perf/bench/workload.hpp"
+#include "perf/bench/case_buffers.hpp"
 #include "tests/support/catch.hpp"
 #include "topology/random.hpp"
 
@@ -128,7 +128,7 @@ class DeviceCall {
  private:
   const Rank& rank_;
   bench::Case case_;
-  std::optional<bench::Workload> data_;
+  std::optional<bench::CaseBuffers> data_;
   std::size_t bytes_;
   std::byte *mirror_, *device_;
 };

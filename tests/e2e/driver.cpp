@@ -30,19 +30,19 @@ void expect(bool holds, const std::string& otherwise) {
 CheckedCall::CheckedCall(Communicator& comm, const bench::Case& what)
     : comm_(comm),
       case_(what),
-      workload_(what, comm.rank(), comm.size()),
-      memory_(workload_.bytes() + 2 * kGuardBytes, kGuard) {
-  workload_.bind(memory_.data() + kGuardBytes);
-  workload_.prepare();
+      buffers_(what, comm.rank(), comm.size()),
+      memory_(buffers_.bytes() + 2 * kGuardBytes, kGuard) {
+  buffers_.bind(memory_.data() + kGuardBytes);
+  buffers_.prepare();
 }
 
 void CheckedCall::run() {
-  workload_.calls().size() == 1 ? comm_.run(workload_.calls()[0]) : comm_.run(workload_.calls());
+  buffers_.calls().size() == 1 ? comm_.run(buffers_.calls()[0]) : comm_.run(buffers_.calls());
   check();
 }
 
 void CheckedCall::start() {
-  for (const Call& call : workload_.calls()) requests_.push_back(comm_.start(call));
+  for (const Call& call : buffers_.calls()) requests_.push_back(comm_.start(call));
 }
 
 void CheckedCall::finish() {
@@ -51,7 +51,7 @@ void CheckedCall::finish() {
 }
 
 void CheckedCall::check() const {
-  const std::size_t wrong = workload_.count_wrong();
+  const std::size_t wrong = buffers_.count_wrong();
   const auto guards = std::count(memory_.begin(), memory_.begin() + kGuardBytes, kGuard) +
                       std::count(memory_.end() - kGuardBytes, memory_.end(), kGuard);
   if (wrong == 0 && guards == 2 * kGuardBytes) return;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "perf/bench/workload.hpp"
+#include "perf/bench/case_buffers.hpp"
 #include "topology/random.hpp"
 
 namespace meshccl::e2e {
@@ -29,7 +29,7 @@ class CheckedCall {
 
   Communicator& comm_;
   bench::Case case_;
-  bench::Workload workload_;
+  bench::CaseBuffers buffers_;
   std::vector<std::byte> memory_;
   std::vector<Request> requests_;  // Last, since destroying one waits until the memory is free.
 };

@@ -7,7 +7,7 @@
 #include <meshccl/meshccl.hpp>
 
 #include "algorithms/names.hpp"
-#include "perf/bench/workload.hpp"
+#include "perf/bench/case_buffers.hpp"
 #include "tools/command.hpp"
 #include "tools/predict/workload.hpp"
 #include "tools/report/output.hpp"
@@ -34,7 +34,7 @@ class ReplayedCall {
       group_ = job.subgroup(members);
       const std::size_t unit = sizeof(float) * blocks_in_size(collective, group_.size());
       const bench::Case what{{collective}, (bytes + unit - 1) / unit};
-      data_ = std::make_unique<bench::Workload>(what, group_.rank(), group_.size());
+      data_ = std::make_unique<bench::CaseBuffers>(what, group_.rank(), group_.size());
       memory_.resize(data_->bytes());
       data_->bind(memory_.data());
       data_->prepare();
@@ -53,7 +53,7 @@ class ReplayedCall {
 
  private:
   std::vector<std::byte> memory_;
-  std::unique_ptr<bench::Workload> data_;
+  std::unique_ptr<bench::CaseBuffers> data_;
   Communicator group_;
   std::vector<Call> calls_;
 };

@@ -1,4 +1,4 @@
-#include "perf/bench/workload.hpp"
+#include "perf/bench/case_buffers.hpp"
 
 #include <fmt/core.h>
 
@@ -100,12 +100,12 @@ std::string Case::describe() const {
                      in_place ? "in place" : "out of place", seed);
 }
 
-Workload::Workload(const Case& what, int rank, int ranks)
+CaseBuffers::CaseBuffers(const Case& what, int rank, int ranks)
     : case_(what), rank_(rank), ranks_(ranks), input_(make_side(true)), output_(make_side(false)) {
   case_.in_place = what.in_place && what.kind.works_in_place();
 }
 
-std::size_t Workload::block_count(int from, int to) const {
+std::size_t CaseBuffers::block_count(int from, int to) const {
   const std::size_t count = case_.count;
   if (case_.kind.spread == Spread::Equal) return count;
   if (case_.kind.spread == Spread::Ragged) {
@@ -117,7 +117,7 @@ std::size_t Workload::block_count(int from, int to) const {
   return turn + 1 < ranks_ ? count + count / 2 : count;
 }
 
-Workload::Side Workload::make_side(bool is_input) const {
+CaseBuffers::Side CaseBuffers::make_side(bool is_input) const {
   using enum Collective;
   const Collective collective = case_.kind.collective;
   const bool only_at_root = is_input ? collective == Broadcast || collective == Scatter
@@ -138,22 +138,22 @@ Workload::Side Workload::make_side(bool is_input) const {
   return side;
 }
 
-std::size_t Workload::aligned_bytes(const Side& side) const {
+std::size_t CaseBuffers::aligned_bytes(const Side& side) const {
   return (side.total * size_of(case_.type) + 63) / 64 * 64;
 }
 
-std::size_t Workload::bytes() const {
+std::size_t CaseBuffers::bytes() const {
   return case_.in_place ? std::max(aligned_bytes(input_), aligned_bytes(output_))
                         : aligned_bytes(input_) + aligned_bytes(output_);
 }
 
-Blocks Workload::blocks(const Side& side, bool is_divided) const {
+Blocks CaseBuffers::blocks(const Side& side, bool is_divided) const {
   if (!is_divided || case_.kind.spread == Spread::Equal) return {};
   return case_.kind.spread == Spread::Ragged ? Blocks{side.counts, side.offsets}
                                              : Blocks{side.counts};
 }
 
-void Workload::bind(std::byte* memory) {
+void CaseBuffers::bind(std::byte* memory) {
   const Collective collective = case_.kind.collective;
   input_.data = output_.data = memory;
   if (!case_.in_place) {
@@ -181,11 +181,11 @@ void Workload::bind(std::byte* memory) {
   }
 }
 
-std::byte* Workload::block_data(const Side& side, std::size_t block) const {
+std::byte* CaseBuffers::block_data(const Side& side, std::size_t block) const {
   return side.data + side.offsets[block] * size_of(case_.type);
 }
 
-Pattern Workload::pattern(const Side& side, std::size_t block) const {
+Pattern CaseBuffers::pattern(const Side& side, std::size_t block) const {
   const std::size_t count = side.counts[block];
   const std::uint64_t seed =
       mix(mix(case_.seed + 1, side.from_to[block].first), side.from_to[block].second);
@@ -194,7 +194,7 @@ Pattern Workload::pattern(const Side& side, std::size_t block) const {
                           : Pattern::reduced(case_.type, count, seed, case_.op, ranks_);
 }
 
-void Workload::prepare() const {
+void CaseBuffers::prepare() const {
   for (std::size_t block = 0; block < output_.counts.size(); ++block) {
     pattern(output_, block).poison(block_data(output_, block));
   }
@@ -203,7 +203,7 @@ void Workload::prepare() const {
   }
 }
 
-std::size_t Workload::count_wrong() const {
+std::size_t CaseBuffers::count_wrong() const {
   std::size_t wrong = 0;
   for (const Side* side : {&output_, &input_}) {
     if (side == &input_ && case_.in_place) break;

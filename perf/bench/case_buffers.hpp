@@ -46,10 +46,10 @@ struct Case {
   std::string describe() const;
 };
 
-class Workload {
+class CaseBuffers {
  public:
-  Workload(const Case& what, int rank, int ranks);
-  Workload(Workload&&) = default;  // Not copied: its calls point into it.
+  CaseBuffers(const Case& what, int rank, int ranks);
+  CaseBuffers(CaseBuffers&&) = default;  // Not copied: its calls point into it.
 
   /// The memory that bind() needs.
   std::size_t bytes() const;
