@@ -1,5 +1,5 @@
 # bench/ is `meshccl bench`. The programs that compare and profile are built with the tests.
-meshccl_layer(bench SOURCES bench/*.cpp LINKS meshccl_api)
+meshccl_layer(bench SOURCES bench/*.cpp LINKS meshccl_cuda)
 
 if(NOT MESHCCL_TESTS)
   return()

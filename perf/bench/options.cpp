@@ -17,6 +17,7 @@ constexpr std::size_t kDefaultBytes = 32 << 20;
 constexpr std::size_t kMostBytes = std::size_t{1} << 44;
 constexpr std::size_t kMostSizes = 100'000;
 constexpr int kMostIterations = 100'000'000;
+constexpr std::int64_t kMostCallsInGraph = 100'000;
 
 void require_flag(bool holds, const std::string& message) {
   if (!holds) throw Error(ErrorCode::InvalidArgument, message);
@@ -92,18 +93,50 @@ void check_numbers(const Flags& flags) {
   require_range("-m", flags.aggregated, 1, 1024);
   require_range("-c", flags.checks, 0, kMostIterations);
   require_range("-a", flags.average, 0, 3);
-  require_range("-z", flags.blocking, 0, 1);
-  require_range("-R", flags.registered, 0, 1);
+  require_range("-z", flags.blocking, 0, 3);
+  require_range("-R", flags.registered, 0, 2);
   require_range("-T", flags.timeout_seconds, 0, 1'000'000);
+  require_range("-N", flags.cycles, 0, kMostIterations);
+  require_range("-G", flags.graph_launches, 0, kMostIterations);
+  require_range("-u", flags.unaligned, 0, 1 << 20);
+  require_range("-x", flags.cta_policy, 0, 2);
+  require_range("-V", flags.device_ctas, 1, 128);
+  require_range("-K", flags.skipped_iterations, 0,
+                (flags.graph_launches > 0 ? flags.graph_launches : flags.iterations) - 1);
+  for (const auto& [flag, value] : {std::pair{"-p", flags.parallel_init},
+                                    {"-y", flags.null_stream},
+                                    {"-C", flags.report_cpu_time},
+                                    {"-S", flags.timestamps},
+                                    {"-I", flags.per_iteration},
+                                    {"-M", flags.memory_report},
+                                    {"-U", flags.tuning}}) {
+    require_range(flag, value, 0, 1);
+  }
+}
+
+void check_combinations(const Flags& flags) {
   require_flag(flags.threads == 1 && flags.gpus == 1,
                "-t and -g can only be 1; start one process for each rank");
-  require_flag(flags.graph_launches == 0, "-G can only be 0, since the buffers are host memory");
+  require_flag(flags.device_implementation == 0 && flags.rma_contexts == 0,
+               "-D and -H can only be 0, since they select NCCL's device and one-sided APIs");
+  require_flag(flags.cycles != 0 || (!flags.json && flags.json_file.empty()),
+               "-N 0 never ends, so it would write no JSON; give a number of cycles");
+  require_flag(flags.on_gpu() || flags.device == "cpu",
+               fmt::format("--device is \"{}\"; give cpu or cuda", flags.device));
+  if (flags.graph_launches == 0) return;
+  require_flag(flags.on_gpu(), "-G replays a CUDA graph; add --device cuda, or give -G 0");
+  require_flag(flags.null_stream == 0, "CUDA cannot capture the null stream; give -y 0 with -G");
+  require_flag(std::int64_t{flags.iterations} * flags.aggregated <= kMostCallsInGraph,
+               fmt::format("-n times -m is more than the {} calls that one graph may hold; give a "
+                           "smaller -n and a larger -G",
+                           kMostCallsInGraph));
 }
 
 }  // namespace
 
 Sweep read_flags(const Flags& flags) {
   check_numbers(flags);
+  check_combinations(flags);
   Sweep sweep{flags};
   sweep.kinds =
       flags.collectives == "all" ? all_kinds() : parse_list(flags.collectives, parse_kind);
@@ -114,7 +147,7 @@ Sweep read_flags(const Flags& flags) {
     require_flag(!types_and_ops(sweep, kind).empty(),
                  fmt::format("-o {} is not defined for -d {}", flags.ops, flags.types));
   }
-  if (flags.root != "all") {
+  if (flags.root != "all" && flags.root != "-1") {
     sweep.root = whole_number(flags.root);
     require_flag(sweep.root.value_or(-1) >= 0,
                  fmt::format("-r is \"{}\"; give a rank, or all", flags.root));

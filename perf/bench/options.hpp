@@ -19,8 +19,17 @@ struct Flags {
   std::string ops = "sum", types = "float", root = "0";
   int average = 1, blocking = 0, registered = 0, timeout_seconds = 0;
   int threads = 1, gpus = 1, graph_launches = 0;
-  std::string placement = "both", split, json_file;
+  int cycles = 1, parallel_init = 0, null_stream = 0, report_cpu_time = 0, timestamps = 0;
+  int per_iteration = 0, skipped_iterations = 0, unaligned = 0, memory_report = 0, tuning = 0;
+  int cta_policy = 0, device_implementation = 0, device_ctas = 16, rma_contexts = 0;
+  std::string device = "cpu", placement = "both", split, json_file;
   bool json = false;
+
+  bool on_gpu() const { return device == "cuda"; }
+  /// A round is what is started at once: an iteration, or a replay of all of them.
+  int timed_rounds() const { return graph_launches > 0 ? graph_launches : iterations; }
+  /// Whether an untimed barrier follows each round.
+  bool pauses() const { return blocking == 1 || blocking == 3; }
 };
 
 /// Rank r is in group r % number, or r / number.

@@ -1,8 +1,10 @@
 #include "perf/bench/report.hpp"
 
+#include <fmt/chrono.h>
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ctime>
 #include <meshccl/meshccl.hpp>
 #include <nlohmann/json.hpp>
 
@@ -26,6 +28,14 @@ std::optional<double> share_of_bound(const Row& row, const Timing& timing) {
   return 8 * algbw(row, timing) / row.bound_gbps;
 }
 
+// A lab's rate limit lets a burst through after any pause. That must add under 2% to a share.
+bool outlasts_burst(const Report& report, const Timing& timing) {
+  const Flags& flags = report.sweep.flags;
+  const double per_round = flags.graph_launches > 0 ? flags.iterations : 1;
+  const double rounds = flags.pauses() ? 1 : flags.timed_rounds();
+  return timing.mean_us * flags.aggregated * per_round * rounds >= 50 * report.burst_us;
+}
+
 double average_busbw(const Report& report) {
   double total = 0, count = 0;
   for (const Row& row : report.rows) {
@@ -45,11 +55,14 @@ int root_number(const Row& row) { return row.what.kind.has_root() ? row.what.roo
 // A lab's rates need more decimals than real ones.
 std::string rate_cell(double rate) { return fmt::format("{:.{}f}", rate, rate < 1 ? 4 : 2); }
 
-std::string timing_cells(const Row& row, const std::optional<Timing>& timing) {
+std::string time_cell(double time) {
+  return fmt::format("  {:>7.{}f}", time, time >= 10000 ? 0 : time >= 100 ? 1 : 2);
+}
+
+std::string timing_cells(const Flags& flags, const Row& row, const std::optional<Timing>& timing) {
   if (!timing) return fmt::format("  {0:>7}  {0:>6}  {0:>6}  {0:>6}", "N/A");
-  const double time = timing->mean_us;
-  const int decimals = time >= 10000 ? 0 : time >= 100 ? 1 : 2;
-  return fmt::format("  {:>7.{}f}  {:>6}  {:>6}  {:>6}", time, decimals,
+  return fmt::format("{}  {:>6}  {:>6}  {:>6}",
+                     time_cell(flags.report_cpu_time != 0 ? timing->in_calls_us : timing->mean_us),
                      rate_cell(algbw(row, *timing)), rate_cell(busbw(row, *timing)),
                      timing->wrong ? std::to_string(*timing->wrong) : "N/A");
 }
@@ -64,8 +77,8 @@ ReportJson timing_json(const Row& row, const std::optional<Timing>& timing) {
   if (!timing) return nullptr;
   ReportJson json;
   json["time_us"] = timing->mean_us;
-  json["median_us"] = timing->median_us;
-  json["p99_us"] = timing->p99_us;
+  json["median_us"] = positive_or_null(timing->median_us);
+  json["p99_us"] = positive_or_null(timing->p99_us);
   json["algbw_gbps"] = 8 * algbw(row, *timing);
   json["busbw_gbps"] = 8 * busbw(row, *timing);
   json["share_of_bound"] = or_null(share_of_bound(row, *timing));
@@ -111,13 +124,14 @@ std::string format_header(const Report& report) {
   const auto range = std::minmax_element(sweep.sizes.begin(), sweep.sizes.end());
   std::string text = fmt::format(
       "# meshccl {} minBytes {} maxBytes {} warmup iters: {} iters: {} agg iters: {} "
-      "validation: {}\n#\n# Using devices\n",
+      "validation: {} graph: {}\n#\n# Using devices\n",
       version(), *range.first, *range.second, sweep.flags.warm_ups, sweep.flags.iterations,
-      sweep.flags.aggregated, sweep.flags.checks);
+      sweep.flags.aggregated, sweep.flags.checks, sweep.flags.graph_launches);
   for (int rank = 0; rank < static_cast<int>(report.ranks.size()); ++rank) {
-    text += fmt::format("#  Rank {:2} Group {:2} Pid {:6} on {:>10}\n", rank,
+    const std::string gpu = report.ranks[rank].gpu.data();
+    text += fmt::format("#  Rank {:2} Group {:2} Pid {:6} on {:>10}{}\n", rank,
                         sweep.split ? sweep.split->group_of(rank) : 0, report.ranks[rank].pid,
-                        report.ranks[rank].host.data());
+                        report.ranks[rank].host.data(), gpu.empty() ? "" : " device " + gpu);
   }
   text += fmt::format("#\n# Joined in {:.2f} s.", report.join_seconds);
   for (std::size_t i = 0; i < report.transports.size(); ++i) {
@@ -128,19 +142,31 @@ std::string format_header(const Report& report) {
 }
 
 std::string format_columns(const Report& report, Kind kind) {
-  const char* times = "     time   algbw   busbw  #wrong";
+  const Flags& flags = report.sweep.flags;
+  const std::string times =
+      fmt::format("{:>9}   algbw   busbw  #wrong", flags.report_cpu_time != 0 ? "cputime" : "time");
   const char* units = "     (us)  (GB/s)  (GB/s)        ";
   return fmt::format(
       "#\n# {:<52}{:^33}{:^33}\n"
-      "#       size         count      type   redop    root{}{}  algorithm  of_bound{}\n"
+      "#       size         count      type   redop    root{}{}  algorithm  of_bound{}{}{}\n"
       "#        (B)    (elements)                          {}{}                  (%)\n",
       kind.name(), "out-of-place", "in-place", times, times, report.sweep.split ? "  group" : "",
-      units, units);
+      flags.per_iteration != 0 ? "   median      p99" : "",
+      flags.timestamps != 0 ? "            timestamp" : "", units, units);
 }
 
 std::string format_row(const Report& report, const Row& row) {
+  const Flags& flags = report.sweep.flags;
+  const Timing first = row.timings[0].value_or(row.timings[1].value_or(Timing{}));
   const std::optional<double> share =
-      share_of_bound(row, row.timings[0].value_or(row.timings[1].value_or(Timing{})));
+      outlasts_burst(report, first) ? share_of_bound(row, first) : std::nullopt;
+  std::string added = report.sweep.split ? fmt::format("  {:>5}", row.group) : "";
+  if (flags.per_iteration != 0) added += time_cell(first.median_us) + time_cell(first.p99_us);
+  if (flags.timestamps != 0) {
+    const std::time_t now = std::time(nullptr);
+    std::tm local{};
+    added += fmt::format("  {:%Y-%m-%d %H:%M:%S}", *::localtime_r(&now, &local));
+  }
   // Where there is no in-place form, nccl-tests still prints numbers, and scripts read them.
   std::optional<Timing> second = row.timings[1];
   if (!row.what.kind.works_in_place()) {
@@ -150,11 +176,10 @@ std::string format_row(const Report& report, const Row& row) {
   // Only the first word of the algorithm, so that every row has the same number of columns.
   return fmt::format(
       "{:>12}  {:>12}  {:>8}  {:>6}  {:>6}{}{}  {:>9}  {:>8}{}\n", row.bytes(), row.what.count,
-      name_of(row.what.type), op_name(row), root_number(row), timing_cells(row, row.timings[0]),
-      timing_cells(row, second),
+      name_of(row.what.type), op_name(row), root_number(row),
+      timing_cells(flags, row, row.timings[0]), timing_cells(flags, row, second),
       row.algorithm.empty() ? "N/A" : row.algorithm.substr(0, row.algorithm.find(' ')),
-      share ? fmt::format("{:.1f}", 100 * *share) : "N/A",
-      report.sweep.split ? fmt::format("  {:>5}", row.group) : "");
+      share ? fmt::format("{:.1f}", 100 * *share) : "N/A", added);
 }
 
 std::string format_footer(const Report& report) {
@@ -176,6 +201,9 @@ std::string format_json(const Report& report) {
   json["transports"] = report.transports;
   json["topology"] = report.topology;
   json["lab_wiring"] = or_null(report.lab_wiring);
+  json["device"] = flags.device;
+  json["gpu"] = flags.on_gpu() ? ReportJson(report.ranks.front().gpu.data()) : ReportJson();
+  json["graph_launches"] = flags.graph_launches;
   json["iterations"] = flags.iterations;
   json["warm_ups"] = flags.warm_ups;
   json["aggregated"] = flags.aggregated;

@@ -12,7 +12,9 @@ namespace meshccl::bench {
 
 /// Microseconds per operation, combined over a group's ranks.
 struct Timing {
-  double mean_us = 0, median_us = 0, p99_us = 0;
+  double mean_us = 0;
+  double median_us = 0, p99_us = 0;  ///< 0 if the iterations were not timed one by one.
+  double in_calls_us = 0;            ///< Without the wait for a GPU.
   std::optional<std::size_t> wrong;  ///< None if it was not checked.
 };
 
@@ -31,6 +33,7 @@ struct Row {
 struct RankInfo {
   int pid = 0;
   std::array<char, 68> host{};
+  std::array<char, 64> gpu{};  ///< Empty for host memory.
 };
 
 struct Report {
@@ -38,9 +41,10 @@ struct Report {
   std::vector<RankInfo> ranks;
   std::string topology;                   ///< As detected.
   std::optional<std::string> lab_wiring;  ///< The true wiring, if the bounds come from it.
-  std::vector<std::string> transports;    ///< Of rank 0's links.
-  double join_seconds = 0;                ///< Of the slowest rank.
-  std::size_t own_memory_bytes = 0;       ///< The largest peak of any rank, less its buffers.
+  double burst_us = 0;  ///< The longest that a lab's rate limit lets a cable run ahead.
+  std::vector<std::string> transports;  ///< Of rank 0's links.
+  double join_seconds = 0;              ///< Of the slowest rank.
+  std::size_t own_memory_bytes = 0;     ///< The largest peak of any rank, less its buffers.
   std::vector<Row> rows;
 
   std::size_t wrong() const;

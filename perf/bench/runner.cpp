@@ -10,6 +10,7 @@
 
 #include "algorithms/names.hpp"
 #include "algorithms/planner.hpp"
+#include "perf/bench/device.hpp"
 #include "perf/bench/measure.hpp"
 #include "perf/bench/report.hpp"
 #include "topology/file.hpp"
@@ -34,8 +35,7 @@ T largest_of_all(Communicator& comm, T value) {
 
 // What one rank saw of one case, out of place and in place.
 struct Observation {
-  std::array<Summary, 2> times{};
-  std::array<std::size_t, 2> wrong{};
+  std::array<Timing, 2> timings{};
   std::array<char, 48> algorithm{};
   int steps = 0;
   double simulated_gbps = 0, bound_gbps = 0;
@@ -47,6 +47,16 @@ double over_ranks(const std::vector<double>& values, int statistic) {
   if (statistic == 1) return summarize(values).mean;
   const auto range = std::minmax_element(values.begin(), values.end());
   return statistic == 2 ? *range.first : *range.second;
+}
+
+// A lab's rate limit allows a burst of 128 KiB or of 2 ms, whichever is more.
+double longest_burst_us(const Topology& wiring) {
+  double longest = 2000;
+  for (const Cable& cable : wiring.cables) {
+    if (!cable.standby)
+      longest = std::max(longest, 8e6 * (128 << 10) / static_cast<double>(cable.speed));
+  }
+  return longest;
 }
 
 // One case before it is fitted to a group, whose size decides the count.
@@ -67,15 +77,16 @@ class Runner {
     join();
     make_groups();
     allocate_buffers();
+    open_device();
     read_lab_wiring();
   }
 
   bool run() {
     print(format_header(report_));
-    for (const Kind kind : sweep_.kinds) {
-      print(format_columns(report_, kind));
-      for (const Point& point : points(kind)) add_rows(point, observe(point));
+    if (flags_.cycles == 0) {
+      for (run_cycle(); report_.wrong() == 0; run_cycle()) report_.rows.clear();
     }
+    for (int cycle = 0; cycle < flags_.cycles; ++cycle) run_cycle();
     const std::size_t peak = peak_memory_bytes();
     report_.own_memory_bytes = largest_of_all(world_, peak - std::min(peak, buffer_bytes_));
     print(format_footer(report_));
@@ -91,6 +102,13 @@ class Runner {
     if (world_.rank() != 0 || flags_.json) return;
     std::fputs(text.c_str(), stdout);
     std::fflush(stdout);
+  }
+
+  void run_cycle() {
+    for (const Kind kind : sweep_.kinds) {
+      print(format_columns(report_, kind));
+      for (const Point& point : points(kind)) add_rows(point, observe(point));
+    }
   }
 
   void join() {
@@ -139,19 +157,22 @@ class Runner {
     return all;
   }
 
+  std::size_t offset_of(const Case& what) const { return flags_.unaligned * size_of(what.type); }
+
   void allocate_buffers() {
     for (const Kind kind : sweep_.kinds) {
       for (const Point& point : points(kind)) {
         Case what = point.for_group(group().size());
         what.in_place = !sweep_.out_of_place;
         const CaseBuffers buffers(what, group().rank(), group().size());
-        buffer_bytes_ = std::max(buffer_bytes_, buffers.bytes() * flags_.aggregated);
+        buffer_bytes_ =
+            std::max(buffer_bytes_, offset_of(what) + buffers.bytes() * flags_.aggregated);
       }
     }
     const std::size_t page = ::sysconf(_SC_PAGESIZE), memory = ::sysconf(_SC_PHYS_PAGES) * page;
     buffer_bytes_ = (buffer_bytes_ / page + 1) * page;
     if (buffer_bytes_ < memory) {
-      buffer_ = flags_.registered != 0
+      buffer_ = flags_.registered != 0 && !flags_.on_gpu()
                     ? group().allocate(buffer_bytes_)
                     : std::shared_ptr<void>(std::aligned_alloc(page, buffer_bytes_), std::free);
     }
@@ -164,6 +185,21 @@ class Runner {
     std::memset(buffer_.get(), 1, buffer_bytes_);  // So that no page fault is timed.
   }
 
+  void open_device() {
+    if (!flags_.on_gpu()) {
+      device_ = std::make_unique<HostDevice>(group());
+      return;
+    }
+    RankInfo own = report_.ranks[world_.rank()];
+    const auto local_rank =
+        std::count_if(report_.ranks.begin(), report_.ranks.begin() + world_.rank(),
+                      [&](const RankInfo& other) { return other.host == own.host; });
+    device_ = make_cuda_device(group(), {static_cast<std::byte*>(buffer_.get()), buffer_bytes_},
+                               static_cast<int>(local_rank), flags_);
+    device_->name().copy(own.gpu.data(), own.gpu.size() - 1);
+    report_.ranks = gather_from_all(world_, own);
+  }
+
   // The library plans on what it measured; its share is of what the lab really provides.
   void read_lab_wiring() {
     const char* path = std::getenv("MESHCCL_LAB_WIRING");
@@ -174,57 +210,77 @@ class Runner {
       true_planner_.emplace(std::make_shared<const Network>(build_network(wiring)),
                             groups_[group_of(world_.rank())]);
       report_.lab_wiring = format_topology(wiring);
+      report_.burst_us = longest_burst_us(wiring);
     } catch (const Error& error) {
       fmt::print(stderr, "meshccl bench: the lab's wiring has no bound: {}\n", error.what());
     }
   }
 
-  void call(const std::vector<Call>& calls) {
-    calls.size() == 1 ? group().run(calls.front()) : group().run(calls);
-  }
-
-  std::vector<double> time_calls(const std::vector<Call>& calls) {
-    std::vector<double> samples(flags_.iterations);
-    for (int i = 0; i < flags_.warm_ups; ++i) call(calls);
+  Timing time_calls() {
+    const bool replays = flags_.graph_launches > 0;
+    const bool waits = !flags_.on_gpu() || flags_.blocking != 0 || flags_.per_iteration != 0;
+    const double calls_per_round = flags_.aggregated * (replays ? flags_.iterations : 1);
+    std::vector<double> samples(flags_.timed_rounds());
+    double in_calls = 0;
+    for (int i = 0; i < flags_.warm_ups; ++i) device_->start();
+    device_->finish();
+    device_->capture(replays ? flags_.iterations : 0);
     world_.barrier();
     double start = now_us();
     for (double& sample : samples) {
-      call(calls);
-      const double end = now_us();
-      sample = (end - start) / flags_.aggregated;
+      device_->start();
+      double end = now_us();
+      in_calls += (end - start) / calls_per_round;
+      if (flags_.on_gpu() && (waits || &sample == &samples.back())) {
+        device_->finish();
+        end = now_us();
+      }
+      sample = (end - start) / calls_per_round;
       start = end;
-      if (flags_.blocking == 0) continue;
+      if (!flags_.pauses()) continue;
       group().barrier();
       start = now_us();
     }
     // No rank may start to check, and take a shared core or cable, while another is being timed.
     world_.barrier();
-    return samples;
+    const Summary kept =
+        waits ? summarize({samples.begin() + flags_.skipped_iterations, samples.end()}) : Summary{};
+    return {summarize(samples).mean, kept.median, kept.p99, in_calls / flags_.timed_rounds()};
   }
 
-  Summary measure(Case what, std::size_t& wrong) {
+  Timing measure(Case what) {
     std::vector<CaseBuffers> cases;
     std::vector<Call> calls;
-    auto* memory = static_cast<std::byte*>(buffer_.get());
+    std::size_t used = offset_of(what), wrong = 0;
     for (int i = 0; i < flags_.aggregated; ++i) {
       what.seed = ++cases_run_;
       CaseBuffers& buffers = cases.emplace_back(what, group().rank(), group().size());
-      buffers.bind(memory);
-      memory += buffers.bytes();
+      buffers.bind(static_cast<std::byte*>(buffer_.get()) + used);
+      used += buffers.bytes();
       calls.insert(calls.end(), buffers.calls().begin(), buffers.calls().end());
     }
+    const auto prepare = [&] {
+      for (const CaseBuffers& buffers : cases) buffers.prepare();
+      device_->upload();
+    };
     const auto check = [&] {
+      device_->download();
       for (const CaseBuffers& buffers : cases) wrong += buffers.count_wrong();
     };
+    device_->set_calls(calls, used);
+    // With -G the checked iterations are replays too, so that in-place results of a graph count.
+    device_->capture(flags_.graph_launches > 0 ? 1 : 0);
     for (int i = 0; i < flags_.checks; ++i) {
-      for (const CaseBuffers& buffers : cases) buffers.prepare();
-      call(calls);
+      prepare();
+      device_->start();
+      device_->finish();
       check();
     }
-    for (const CaseBuffers& buffers : cases) buffers.prepare();
-    const Summary summary = summarize(time_calls(calls));
+    prepare();
+    Timing timing = time_calls();
     if (flags_.checks > 0 && !what.in_place) check();
-    return summary;
+    if (flags_.checks > 0) timing.wrong = wrong;
+    return timing;
   }
 
   void explain(const Case& what, Observation& seen) {
@@ -245,26 +301,28 @@ class Runner {
   Observation observe(const Point& point) {
     Case what = point.for_group(group().size());
     Observation seen;
-    if (sweep_.runs_out_of_place(what.kind)) seen.times[0] = measure(what, seen.wrong[0]);
+    if (sweep_.runs_out_of_place(what.kind)) seen.timings[0] = measure(what);
     what.in_place = true;
-    if (sweep_.runs_in_place(what.kind)) seen.times[1] = measure(what, seen.wrong[1]);
+    if (sweep_.runs_in_place(what.kind)) seen.timings[1] = measure(what);
     if (group().rank() == 0) explain(what, seen);
     return seen;
   }
 
   Timing combine(const std::vector<Observation>& all, const std::vector<int>& members,
                  int placement) const {
-    std::vector<double> means, medians, tails;
-    std::size_t wrong = 0;
-    for (const int rank : members) {
-      means.push_back(all[rank].times[placement].mean);
-      medians.push_back(all[rank].times[placement].median);
-      tails.push_back(all[rank].times[placement].p99);
-      wrong += all[rank].wrong[placement];
+    Timing combined;
+    for (const auto field :
+         {&Timing::mean_us, &Timing::median_us, &Timing::p99_us, &Timing::in_calls_us}) {
+      std::vector<double> values;
+      values.reserve(members.size());
+      for (const int rank : members) values.push_back(all[rank].timings[placement].*field);
+      combined.*field = over_ranks(values, flags_.average);
     }
-    return {over_ranks(means, flags_.average), over_ranks(medians, flags_.average),
-            over_ranks(tails, flags_.average),
-            flags_.checks > 0 ? std::optional(wrong) : std::nullopt};
+    for (const int rank : members) {
+      if (const auto wrong = all[rank].timings[placement].wrong)
+        combined.wrong = combined.wrong.value_or(0) + *wrong;
+    }
+    return combined;
   }
 
   void add_rows(const Point& point, const Observation& own) {
@@ -303,6 +361,7 @@ class Runner {
   std::vector<int> roots_;
   std::shared_ptr<void> buffer_;
   std::size_t buffer_bytes_ = 0;
+  std::unique_ptr<Device> device_;
   std::optional<Planner> true_planner_;
   std::uint64_t cases_run_ = 0;
 };

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.jobs import meshccl, run_lab, run_local
+from tests.support.jobs import meshccl, run_lab, run_local, start_local
 from tests.support.rigs import built
 
 
@@ -73,6 +73,42 @@ def test_in_a_lab_the_bound_is_that_of_the_true_wiring():
     assert "[[link]]" in report["lab_wiring"]
 
 
+@pytest.mark.lab
+def test_no_share_is_shown_for_a_run_that_fits_in_a_burst():
+    text = run_lab("pair@100G", bench("allreduce", "--sizes", "1K,4M", "--placement", "out")).stdout
+    small, large = (row[-1] for row in table_rows(text))
+    assert small == "N/A"
+    assert 0 < float(large) <= 102
+
+
+def test_the_defaults_of_nccl_tests_can_be_spelled_out():
+    defaults = """--nthreads 1 --ngpus 1 --minbytes 64 --maxbytes 64 --stepbytes 1M --stepfactor 1
+        --agg_iters 1 --warmup_iters 1 --run_cycles 1 --parallel_init 0 --check 1 --op sum
+        --datatype float --root 0 --blocking 0 --stream_null 0 --timeout 0 --cudagraph 0
+        --report_cputime 0 --report_timestamps 0 --average 1 --local_register 0 --cta_policy 0
+        --device_implementation 0 --device_cta_count 16 --memory 0 --unalign 0 --per_iter_timing 0
+        --per_iter_skip 0 --tuning 0"""
+    (row,) = table_rows(run_local(2, bench("allreduce", *defaults.split())).stdout)
+    assert (len(row), row[0], row[8], row[12]) == (15, "64", "0", "0")
+
+
+def test_cycles_timestamps_percentiles_and_unaligned_buffers():
+    flags = "--sizes 4K -r -1 -N 3 -S 1 -I 1 -K 1 -C 1 -u 3 -z 3 -R 2 -p 1 -M 1 -U 1 -x 2"
+    text = run_local(2, bench("reduce", *flags.split())).stdout
+    rows = table_rows(text)
+    assert [row[4] for row in rows] == ["0", "1"] * 3
+    assert "cputime" in text
+    for row in rows:
+        assert row[8] == row[12] == "0"
+        assert row[15] == row[16]  # One sample is left, so it is both the median and the tail.
+        assert re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", " ".join(row[17:]))
+
+
+def test_zero_cycles_run_for_ever():
+    with start_local(1, bench("allreduce", "--sizes", 8, "-N", 0)) as job:
+        assert len(job.wait_for(r"^ +8 +2 +float", count=50)) >= 50
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -83,6 +119,14 @@ def test_in_a_lab_the_bound_is_that_of_the_true_wiring():
         (["allreduce", "-n", 0], "-n is 0"),
         (["allreduce", "-o", "xor"], "not defined for -d float"),
         (["allreduce", "-g", 8], "one process for each rank"),
+        (["allreduce", "-D", 1], "can only be 0"),
+        (["allreduce", "-p", 2], "-p is 2"),
+        (["allreduce", "-K", 20], "-K is 20"),
+        (["allreduce", "-N", 0, "--json"], "never ends"),
+        (["allreduce", "--device", "gpu"], "give cpu or cuda"),
+        (["allreduce", "-G", 2], "add --device cuda"),
+        (["allreduce", "--device", "cuda", "-G", 2, "-y", 1], "null stream"),
+        (["allreduce", "--device", "cuda", "-G", 2, "-n", 200000], "one graph may hold"),
         (["allreduce", "--split", 2], "give mod:N or div:N"),
         (["allreduce"], "describes no job"),
     ],
