@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <numeric>
+#include <optional>
 
 #include "lib/engine/engine.hpp"
 #include "topology/file.hpp"
@@ -85,34 +86,44 @@ class MemoryJob {
       }
       member.engine =
           std::make_unique<engine::Engine>(engine::EngineSetup{network_, rank}, member.connector);
-      member.engine->mesh().accept();
+      member.engine->endpoint().accept();
       member.group = &member.engine->create_group(engine::Engine::kWorldId, all, {});
       member.input.assign(count, float(rank + 1));
       member.output.resize(count);
       member.call = Call::all_reduce(member.input, member.output);
-      const engine::Arguments arguments = engine::check_call(member.call, rank, ranks);
-      const auto plans = member.group->plans(arguments);
-      plans->add(arguments, plans->plan(arguments), member.engine->mesh());
     }
+    for (Member& member : members_) {
+      member.group->submit(member.operation.emplace(member.call, member.group->rank(), ranks));
+      const auto request = member.engine->take_plan_request();
+      request->solve();
+      member.engine->take_plan(*request);
+    }
+    finish();
   }
 
-  // Not inlined, so that callgrind can count it alone. A blocking call begins as Context::run does.
+  // It is not inlined, so that callgrind can count it alone. As in the runtime's Context, only an
+  // asynchronous call has its Operation on the heap.
   [[gnu::noinline]] void all_reduce(bool blocking) {
     for (Member& member : members_) {
       engine::Group& group = *member.group;
-      member.arguments = engine::check_call(member.call, group.rank(), group.size());
-      const bool exchanges = blocking && group.begin_exchange(member.arguments);
-      member.operation = exchanges ? nullptr : group.submit(member.call, member.arguments);
+      if (blocking) {
+        group.submit(member.operation.emplace(member.call, group.rank(), group.size()));
+      } else {
+        member.request =
+            std::make_unique<engine::Operation>(member.call, group.rank(), group.size());
+        group.submit(*member.request);
+      }
     }
+    finish();
+  }
+
+  void finish() {
     for (bool done = false; !done;) {
       done = true;
       for (Member& member : members_) {
         member.engine->poll();
-        done &= member.operation ? member.operation->done() : !member.group->is_exchanging();
+        done &= member.group->is_idle();
       }
-    }
-    for (Member& member : members_) {
-      if (member.operation != nullptr) member.engine->release(*member.operation);
     }
   }
 
@@ -126,10 +137,10 @@ class MemoryJob {
     MemoryConnector connector;
     std::unique_ptr<engine::Engine> engine;
     engine::Group* group = nullptr;
-    engine::Operation* operation = nullptr;
+    std::optional<engine::Operation> operation;
+    std::unique_ptr<engine::Operation> request;
     std::vector<float> input, output;
     Call call;
-    engine::Arguments arguments;
   };
 
   std::shared_ptr<const Network> network_;

@@ -107,6 +107,9 @@ class MESHCCL_API Communicator {
   void receive(Buffer out, int peer, std::uint32_t tag = 0) { run(Call::receive(out, peer, tag)); }
   /// A rank whose send with this tag has arrived and matches no receive yet, or -1. Never blocks.
   int probe(std::uint32_t tag = 0);
+  /// Serves the job's links once, and never waits. Nothing needs this; a thread that spins on
+  /// something else anyway can call it, and so spare the background thread a core.
+  void poll();
 
   static constexpr int kNoColor = -1;
   /// Collective. Ranks with one color form a communicator, ordered by key, then by rank.

@@ -6,13 +6,10 @@
 #include <numeric>
 
 #include "lib/api/handles.hpp"
-#include "topology/inventory/cores.hpp"
+#include "lib/join/runtime_setup.hpp"
 
 namespace meshccl {
 namespace {
-
-// One for each of the four devices of a DGX Spark.
-constexpr int kUsualThreads = 4;
 
 void check_rank_list(const char* call, std::span<const int> ranks, int size) {
   engine::MemberSet seen;
@@ -27,23 +24,35 @@ void check_rank_list(const char* call, std::span<const int> ranks, int size) {
   }
 }
 
+// A receive that waited for a send of the same batch, or the other way round, could deadlock.
+void check_transfers_apart(std::vector<engine::Arguments>& transfers) {
+  const auto address = [](const engine::Arguments& call) {
+    return reinterpret_cast<std::uintptr_t>(call.input != nullptr ? call.input : call.output);
+  };
+  std::sort(transfers.begin(), transfers.end(),
+            [&](const auto& a, const auto& b) { return address(a) < address(b); });
+  std::uintptr_t sends_end = 0, receives_end = 0;
+  for (const engine::Arguments& call : transfers) {
+    const bool sends = call.collective == Collective::Send;
+    const std::size_t bytes = call.input_bytes + call.output_bytes;
+    if (bytes > 0 && address(call) < (sends ? receives_end : sends_end)) {
+      throw Error(ErrorCode::InvalidArgument,
+                  "a send and a receive of one group overlap in memory; use separate buffers");
+    }
+    std::uintptr_t& end = sends ? sends_end : receives_end;
+    end = std::max(end, address(call) + bytes);
+  }
+}
+
 }  // namespace
 
 std::pair<std::shared_ptr<Context>, Group*> open_world(join::Job job) {
-  const int threads =
-      job.settings.threads > 0 ? job.settings.threads : std::min(job.cores_per_rank, kUsualThreads);
-  std::vector<std::string> ports;
-  for (const LinkId id : job.network->links_of[job.rank]) {
-    const LinkSpec& link = job.network->links[id];
-    if (!link.standby) ports.push_back(link.ports[link.side_of(job.rank)]);
-  }
-  auto context =
-      std::make_shared<Context>(std::move(job), threads - 1, [ports] { move_thread_near(ports); });
-  std::vector<Rank> ranks(context->job().network->ranks());
+  auto context = std::make_shared<Context>(join::runtime_setup(std::move(job)));
+  const runtime::Setup& setup = context->setup();
+  std::vector<Rank> ranks(setup.network->ranks());
   std::iota(ranks.begin(), ranks.end(), 0);
   Group* group = context->with_engine([&](engine::Engine& engine) {
-    return wrap(
-        engine.create_group(engine::Engine::kWorldId, ranks, context->job().settings.timeout));
+    return wrap(engine.create_group(engine::Engine::kWorldId, ranks, setup.call_timeout));
   });
   return {context, group};
 }
@@ -100,7 +109,7 @@ void Communicator::run(const Call& call) {
 Request Communicator::start(const Call& call) {
   engine::Group& own = unwrap(group());
   Request request;
-  request.operation_ = wrap(context_->start(own, call, context_->check(own, call)));
+  request.operation_ = wrap(context_->start(own, call));
   request.context_ = context_;
   return request;
 }
@@ -111,18 +120,18 @@ void Communicator::run(std::span<const Call> calls) {
   std::vector<engine::Arguments> transfers;
   for (const Call& call : calls) {
     const engine::Arguments arguments = context_->check(own, call);
-    if (!arguments.is_transfer()) continue;
-    for (const engine::Arguments& other : transfers) {
-      if (other.collective == arguments.collective || !arguments.conflicts_with(other)) continue;
-      throw Error(ErrorCode::InvalidArgument,
-                  "a send and a receive of one group overlap in memory; use separate buffers");
-    }
-    transfers.push_back(arguments);
+    if (arguments.is_transfer()) transfers.push_back(arguments);
   }
+  check_transfers_apart(transfers);
   std::vector<Request> requests;
   requests.reserve(calls.size());
   for (const Call& call : calls) requests.push_back(start(call));
   for (Request& request : requests) request.wait();
+}
+
+void Communicator::poll() {
+  group();
+  context_->poll();
 }
 
 int Communicator::probe(std::uint32_t tag) {
@@ -163,7 +172,7 @@ Communicator Communicator::subgroup(std::span<const int> ranks, const std::strin
   for (const char c : name) key = engine::mix_hash(key, static_cast<unsigned char>(c));
   std::vector<Rank> members;
   for (const int member : ranks) {
-    members.push_back(parent.members()[member]);
+    members.push_back(parent.members().ranks()[member]);
     key = engine::mix_hash(key, member);
   }
   return {context_, context_->with_engine([&](engine::Engine& engine) {
@@ -182,6 +191,7 @@ Communicator Communicator::shrink(std::span<const int> excluded) {
 void Communicator::abort(const std::string& reason) {
   engine::Group& own = unwrap(group());
   context_->with_engine([&](engine::Engine&) {
+    own.aborted = true;
     own.fail(ErrorCode::InvalidUsage, fmt::format("rank {} aborted the communicator{}{}",
                                                   own.rank(), reason.empty() ? "" : ": ", reason));
   });

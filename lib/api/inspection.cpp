@@ -31,44 +31,47 @@ Explanation Communicator::explain(Collective collective, std::size_t bytes, Data
   if (collective != Collective::Barrier) {
     arguments.count = bytes / size_of(type) / blocks_in_size(collective, size());
   }
-  const std::shared_ptr<engine::PlanCache> plans = context_->plans(unwrap(group()), arguments);
+  const engine::Group& own = unwrap(group());
+  engine::PlanRequest request{
+      {}, context_->with_engine([&](auto&) { return own.plans(); }), arguments};
+  request.cache->solve(request);
   constexpr double kGiga = 1e9;
   Explanation explanation;
   if (arguments.is_transfer()) {
     explanation.algorithm = name_of(Algorithm::Direct);
-    if (peer == rank()) return explanation;
-    const std::vector<WeightedRoute> routes = plans->plan(arguments).routes;
+    const std::vector<WeightedRoute>& routes = request.routes;
     explanation.steps = routes.empty() ? 0 : static_cast<int>(routes.front().route.size());
     for (const WeightedRoute& route : routes) explanation.algbw_gbps += double(route.speed) / kGiga;
     explanation.bound_gbps = explanation.algbw_gbps;
     return explanation;
   }
-  const Choice choice = plans->plan(arguments).choice;
+  const Choice& choice = request.choice;
   explanation.algorithm = name_of(choice.plan->algorithm);
   explanation.steps = choice.plan->steps;
   if (choice.seconds > 0) explanation.algbw_gbps = 8.0 * double(bytes) / choice.seconds / kGiga;
   if (collective != Collective::Barrier) {
-    explanation.bound_gbps = plans->bound(collective, peer) / kGiga;
+    explanation.bound_gbps = request.cache->bound(collective, peer) / kGiga;
   }
   return explanation;
 }
 
 std::string Communicator::topology() const {
   group();
-  return format_topology(context_->job().topology);
+  return format_topology(context_->setup().topology);
 }
 
 std::vector<LinkCounters> Communicator::links() const {
   group();
-  return context_->with_engine([](engine::Engine& engine) {
+  const runtime::Setup& setup = context_->setup();
+  return context_->with_engine([&](engine::Engine& engine) {
     std::vector<LinkCounters> links;
-    for (const channel::LinkEnd& port : engine.mesh().links()) {
-      const LinkSpec& spec = engine.network()->links[port.id];
-      const int side = spec.side_of(engine.rank());
+    for (const channel::LinkEnd& port : engine.endpoint().links()) {
+      const LinkSpec& spec = setup.network->links[port.id];
+      const int side = spec.side_of(setup.rank);
       const channel::LinkEnd::Counters& counted = port.counters;
       links.push_back({port.peer, spec.ports[side], spec.ports[1 - side],
                        std::string(port.transport), double(spec.speed) / 1e9,
-                       engine.mesh().routes().usable(port.id), port.standby, counted.bytes_sent,
+                       engine.endpoint().routes().usable(port.id), port.standby, counted.bytes_sent,
                        counted.bytes_received, counted.frames_sent, counted.frames_received,
                        counted.frames_relayed, counted.frames_resent, counted.failures});
     }
@@ -78,8 +81,8 @@ std::vector<LinkCounters> Communicator::links() const {
 
 double Communicator::host_gbps() const {
   group();
-  const join::Job& job = context_->job();
-  return double(host_speed(job.topology, job.network->node_of[job.rank])) / 1e9;
+  const runtime::Setup& setup = context_->setup();
+  return double(host_speed(setup.topology, setup.network->node_of[setup.rank])) / 1e9;
 }
 
 std::vector<int> Communicator::failed_ranks() const {

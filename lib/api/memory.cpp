@@ -15,7 +15,7 @@ std::shared_ptr<void> Communicator::register_memory(void* data, std::size_t byte
     throw Error(ErrorCode::InvalidArgument, "cannot register a null buffer; pass its address");
   }
   auto registration = std::make_shared<std::shared_ptr<void>>();
-  if (bytes > 0) *registration = context_->job().connector->register_memory(data, bytes);
+  if (bytes > 0) *registration = context_->setup().connector->register_memory(data, bytes);
   if (*registration) {
     context_->with_engine([](engine::Engine& engine) { engine.scratch().start_registering(); });
   }

@@ -19,14 +19,14 @@ Request::~Request() {
 }
 
 void Request::wait() {
-  if (operation_ != nullptr) context_->wait(unwrap(*operation_), Context::kForever);
+  if (operation_ != nullptr) context_->wait(unwrap(*operation_), runtime::kForever);
 }
 
 bool Request::wait_for(std::chrono::nanoseconds limit) {
   if (operation_ == nullptr) return true;
-  const auto now = Context::Clock::now();
+  const auto now = runtime::Clock::now();
   return context_->wait(unwrap(*operation_),
-                        limit < Context::kForever - now ? now + limit : Context::kForever);
+                        limit < runtime::kForever - now ? now + limit : runtime::kForever);
 }
 
 bool Request::test() { return operation_ == nullptr || context_->wait(unwrap(*operation_), {}); }

@@ -19,7 +19,7 @@ concept FrameFields = sizeof(Fields::kKind) == 1 && sizeof(Fields) <= transport:
 template <FrameFields Fields>
 FrameHeader make_header(const Fields& fields, std::size_t payload_bytes = 0) {
   FrameHeader header{static_cast<std::uint32_t>(payload_bytes), Fields::kKind};
-  if (!std::is_empty_v<Fields>) std::memcpy(header.field_bytes(), &fields, sizeof fields);
+  if (!std::is_empty_v<Fields>) std::memcpy(header.fields.data(), &fields, sizeof fields);
   return header;
 }
 
@@ -28,7 +28,7 @@ template <class Fields>
 Fields fields_of(const FrameHeader& header) {
   static_assert(std::is_trivially_copyable_v<Fields> && sizeof(Fields) <= transport::kFieldBytes);
   Fields fields;
-  std::memcpy(static_cast<void*>(&fields), header.field_bytes(), sizeof fields);
+  std::memcpy(static_cast<void*>(&fields), header.fields.data(), sizeof fields);
   return fields;
 }
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <meshccl/error.hpp>
 #include <numeric>
-#include <vector>
 
 #include "algorithms/names.hpp"
 #include "lib/reduce/reduce.hpp"
@@ -117,7 +116,7 @@ class CallChecker {
     return *std::max_element(blocks.counts.begin(), blocks.counts.end());
   }
 
-  // Both buffers are in use.
+  // Checks an input and an output against each other, and returns whether the call is in place.
   bool check_pair(BufferUse use, const Arguments& arguments) const {
     if (call_.input.type != call_.output.type) {
       refuse("the input is {} but the output is {}; use one type", name_of(call_.input.type),
@@ -221,17 +220,6 @@ class CallChecker {
   return arguments;
 }
 
-// The call that must be quickest, when the full check would have nothing to say about it.
-bool is_plain_sum(const Call& call) {
-  const std::size_t bytes = call.input.count * size_of(call.input.type);
-  return call.collective == Collective::AllReduce && call.reduction.op == ReduceOp::Sum &&
-         call.input.type == call.output.type && call.input.count == call.output.count &&
-         call.input.count <= kMaxBufferBytes / 8 && bytes > 0 && call.input.data != nullptr &&
-         call.output.data != nullptr &&
-         (call.input.data == call.output.data ||
-          !overlap(call.input.data, bytes, call.output.data, bytes));
-}
-
 }  // namespace
 
 bool Arguments::conflicts_with(const Arguments& other) const {
@@ -247,9 +235,31 @@ Extent extent_of(const Blocks& blocks, std::size_t total, int index, int size) {
           blocks.counts[index]};
 }
 
+Layout layout_of(const Call& call, int rank, int size) {
+  const BufferUse use = buffer_use(call.collective, rank == call.peer);
+  Layout layout;
+  for (int member = 0; member < size; ++member) {
+    if (use.input == Use::PerRank) {
+      layout.input.push_back(extent_of(call.input_blocks, call.input.count, member, size));
+    }
+    if (use.output == Use::PerRank) {
+      layout.output.push_back(extent_of(call.output_blocks, call.output.count, member, size));
+    }
+  }
+  return layout;
+}
+
 Arguments check_call(const Call& call, int rank, int size) {
-  if (!is_plain_sum(call)) return check_in_full(call, rank, size);
+  // A valid allreduce of sums is the call whose latency matters most, so it skips the full check.
   const std::size_t bytes = call.input.count * size_of(call.input.type);
+  const auto input = reinterpret_cast<std::uintptr_t>(call.input.data);
+  const auto output = reinterpret_cast<std::uintptr_t>(call.output.data);
+  if (call.collective != Collective::AllReduce || call.reduction.op != ReduceOp::Sum ||
+      call.input.type != call.output.type || call.input.count != call.output.count ||
+      call.input.count > kMaxBufferBytes / 8 || bytes == 0 || input == 0 || output == 0 ||
+      (input != output && std::min(input - output, output - input) < bytes)) {
+    return check_in_full(call, rank, size);
+  }
   return {.collective = Collective::AllReduce,
           .type = call.input.type,
           .in_place = call.input.data == call.output.data,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <meshccl/call.hpp>
+#include <vector>
 
 namespace meshccl::engine {
 
@@ -46,5 +47,13 @@ struct Extent {
 
 /// `total` is the whole buffer's count.
 Extent extent_of(const Blocks& blocks, std::size_t total, int index, int size);
+
+/// The extent of each member's block. A list is empty if this rank's buffer is not divided.
+struct Layout {
+  std::vector<Extent> input, output;
+};
+
+/// The call must have passed check_call.
+Layout layout_of(const Call& call, int rank, int size);
 
 }  // namespace meshccl::engine

@@ -1,77 +1,55 @@
-// One call in flight.
+// The record of one call, from when it is made until its caller has seen the outcome.
 #pragma once
 
 #include <bitset>
+#include <chrono>
 #include <memory>
 #include <meshccl/error.hpp>
 
-#include "lib/channel/endpoint.hpp"
-#include "lib/engine/arguments.hpp"
+#include "lib/engine/signature.hpp"
+#include "topology/network.hpp"
 
 namespace meshccl::engine {
 
-class Engine;
-class Group;
-
-/// See signature.hpp.
-enum class FrameKind : std::uint8_t {
-  Data = channel::kFirstChannelKind,
-  Grant,
-  Credit,
-  Query,
-  Answer,
-  Failure,
-  Prepare,
-  Ready,
-  Commit,
-  Message,
-  Offer,
-  Accept,
-  Piece,
-  Consumed
-};
-
-inline FrameKind kind_of(const transport::FrameHeader& header) { return FrameKind{header.kind}; }
-inline transport::FrameHeader make_header(FrameKind kind) { return {0, std::uint8_t(kind)}; }
-
+using Millis = std::chrono::milliseconds;
 using MemberSet = std::bitset<kMaxRanks>;
 
-/// The engine owns it, and reuses it once the caller has released it.
-class Operation : public channel::Lender {
- public:
-  explicit Operation(Engine& engine) : engine_(engine) {}
-  virtual ~Operation() = default;
+/// The caller owns it, and must keep it in place from Group::submit until it is done.
+struct Operation {
+  enum class Stage : std::uint8_t {
+    Queued,   ///< It waits for this rank: for an earlier call, or for its plan.
+    Waiting,  ///< It waits for another member to come as far.
+    Moving,
+    Done,
+  };
 
-  /// Does the work that an event has made possible. The engine calls it after schedule().
-  virtual void advance() = 0;
-  /// The members whose frames it is waiting for.
-  virtual MemberSet awaited() const = 0;
-  virtual std::string describe() const = 0;
-  /// Gives back what it holds, once it is done or has failed.
-  virtual void clear() = 0;
+  /// Checks the call, and throws InvalidArgument if it is wrong.
+  Operation(const Call& call, int rank, int size)
+      : arguments(check_call(call, rank, size)),
+        layout(arguments.variable ? new Layout(layout_of(call, rank, size)) : nullptr) {}
 
-  Arguments arguments;
-  Group* group = nullptr;  ///< Null once it is done.
-  bool started = false;
-  bool scheduled = false;
-  bool bulk = false;
+  bool done() const { return stage == Stage::Done; }
+  /// Records progress, which restarts the timeout.
+  void note_moved() { stall.moved = true; }
+  std::string describe() const;
+
+  const Arguments arguments;
+  const std::unique_ptr<const Layout> layout;  ///< Only a call whose blocks differ has one.
+  Stage stage = Stage::Queued;
   std::shared_ptr<const Error> error;
-  std::uint64_t received = 0;  ///< The elements that a receive took.
-  std::uint64_t began_ns = 0;  ///< Set only while tracing.
+  std::uint64_t received = 0;  ///< The number of elements that a receive took.
+  Millis timeout{0};           ///< 0 means no limit.
 
-  channel::Millis timeout{0};  ///< 0 for none.
-  channel::Millis stalled{0};  ///< Since it last moved.
-  channel::Millis next_query{0};
-  MemberSet arrived;  ///< The members known to have made this call.
-
-  Operation* earlier = nullptr;  ///< Its group's operations, in the order of the calls.
-  Operation* later = nullptr;
-
-  bool done() const { return group == nullptr; }
-  void moved() { stalled = next_query = channel::Millis{0}; }
-
- protected:
-  Engine& engine_;
+  // Each of the rest is written by the one part that its comment names.
+  std::uint64_t number = 0;    ///< CallQueue numbers the collective calls of a group.
+  Signature signature;         ///< The Executor sets it once the call has its plan.
+  std::uint32_t blockers = 0;  ///< BufferOrder counts the earlier calls that must end first.
+  std::uint32_t slot = 0;      ///< Outstanding keeps the call at this index.
+  std::uint64_t began_ns = 0;  ///< The runtime's Trace notes when the call was made.
+  struct {
+    bool moved = true;
+    Millis since{0}, query_after{0};
+  } stall;  ///< StallWatch times the call here.
 };
 
 }  // namespace meshccl::engine

@@ -1,61 +1,75 @@
 // A group's plans for one state of the wiring.
+//
+// Planning can take a second, so the engine never does it. A lookup that misses leaves a
+// PlanRequest, which the engine's owner solves on another thread and hands back.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <mutex>
-#include <tuple>
+#include <optional>
 
-#include "algorithms/planner.hpp"
-#include "lib/engine/recipe.hpp"
-#include "lib/engine/transfer.hpp"
+#include "lib/engine/resolved_program.hpp"
 
 namespace meshccl::engine {
 
-/// Planning can take a second, so it happens outside the engine's lock: plan() may be called from
-/// any thread, and the rest only under that lock.
-class PlanCache {
+class PlanCache;
+
+struct PlanRequest {
+  GroupId group;
+  std::shared_ptr<PlanCache> cache;
+  Arguments arguments;
+
+  Choice choice = {};                      ///< This is the answer for a collective.
+  std::vector<WeightedRoute> routes = {};  ///< This is the answer for a send.
+  std::optional<std::string> failure = {};
+
+  /// Any thread may call, and needs no lock. An error is kept in `failure`.
+  void solve();
+};
+
+using PlanRequests = std::deque<std::unique_ptr<PlanRequest>>;
+
+/// One of the routes over which a large send is spread.
+struct Stripe {
+  channel::Channel* channel;
+  Speed speed;
+};
+
+class PlanCache : public std::enable_shared_from_this<PlanCache> {
  public:
-  /// What plan() found.
-  struct Planned {
-    Choice choice;
-    std::vector<WeightedRoute> routes;
-  };
+  PlanCache(const Members& members, std::shared_ptr<const Network> network, PlannerOptions options,
+            PlanRequests& requests);
 
-  PlanCache(std::shared_ptr<const Network> network, std::vector<Rank> members, int self,
-            PlannerOptions options);
-
-  Planned plan(const Arguments& arguments);
-  /// The rate that the wiring allows, in bits per second.
-  double bound(Collective collective, int root);
-
-  /// Null until it has been planned and added.
-  const std::shared_ptr<const Recipe>* recipe(const Arguments& arguments) {
-    const Key key = key_of(arguments);
-    return recent_ != nullptr && recent_->first == key ? &recent_->second : find_recipe(key);
-  }
-  const std::vector<Stripe>* stripes(int member) const;
-  void add(const Arguments& arguments, const Planned& planned, channel::Endpoint& mesh);
-
+  /// The links that these plans avoid.
   const std::vector<LinkId>& down() const { return down_; }
 
- private:
-  using Key = std::pair<std::uint64_t, std::uint32_t>;
-  static Key key_of(const Arguments& arguments) {
-    const bool pairwise = arguments.is_pairwise();
-    return {pairwise ? 0 : arguments.count,
-            static_cast<std::uint32_t>(arguments.collective) | (pairwise ? 16U : 0U) |
-                size_of(arguments.type) << 8 | arguments.peer << 16};
+  /// The pointer is null until the request that the first lookup leaves has been solved and added.
+  const std::shared_ptr<const ResolvedProgram>& program(const Arguments& arguments) {
+    const bool repeats = recent_ != nullptr && recent_->first == Signature::of(arguments);
+    return repeats ? recent_->second : look_up(arguments);
   }
-  const std::shared_ptr<const Recipe>* find_recipe(const Key& key);
+  /// The list is empty until then.
+  const std::vector<Stripe>& stripes(const Arguments& send);
+  void add(const PlanRequest& solved);
 
-  const std::vector<Rank> members_;
+  /// Any thread may call these, even when the group is gone. They may be slow.
+  void solve(PlanRequest& request);
+  double bound(Collective collective, int root);
+
+ private:
+  const std::shared_ptr<const ResolvedProgram>& look_up(const Arguments& arguments);
+  void request(const Arguments& arguments);
+
+  const Members& members_;
   const int self_;
   const std::vector<LinkId> down_;
-  std::mutex planning_;
+  PlanRequests& requests_;
+  std::mutex planner_mutex_;
   Planner planner_;
 
-  std::map<Key, std::shared_ptr<const Recipe>> recipes_;
-  const decltype(recipes_)::value_type* recent_ = nullptr;
+  std::map<Signature, std::shared_ptr<const ResolvedProgram>> programs_;
+  const decltype(programs_)::value_type* recent_ = nullptr;
   std::size_t cached_actions_ = 0;
   std::map<int, std::vector<Stripe>> stripes_;
 };

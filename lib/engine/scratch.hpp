@@ -1,4 +1,4 @@
-// The memory in which large operations keep their windows of tiles.
+// The memory in which large calls keep their windows of tiles.
 #pragma once
 
 #include <memory>
@@ -12,7 +12,7 @@ namespace meshccl::engine {
 struct Scratch {
   std::unique_ptr<std::byte[]> data;
   std::size_t bytes = 0;
-  std::shared_ptr<void> registration;  ///< Declared last, so dropped before the memory.
+  std::shared_ptr<void> registration;  ///< It is declared last, to be dropped before the memory.
 
   /// Keeps the memory if it is large enough. The contents are undefined.
   void reserve(std::size_t needed) {

@@ -5,19 +5,6 @@
 #include "algorithms/names.hpp"
 
 namespace meshccl::engine {
-namespace {
-
-constexpr std::uint64_t kVariableBit = 1 << 12;
-
-}  // namespace
-
-Signature Signature::of(const Arguments& arguments, std::uint64_t plan) {
-  return {std::uint64_t(arguments.collective) | std::uint64_t(arguments.type) << 4 |
-              std::uint64_t(arguments.reduction.op) << 8 | (arguments.variable ? kVariableBit : 0) |
-              (arguments.is_pairwise() ? kPairwise : 0) | std::uint64_t(arguments.peer) << 16 |
-              plan << 24,
-          arguments.count};
-}
 
 std::string Signature::describe() const {
   Arguments call;
@@ -30,8 +17,8 @@ std::string Signature::describe() const {
   }
   std::string text(name_of(call.collective));
   if (call.collective == Collective::Barrier) return text;
-  text += (bits & kVariableBit) != 0 ? fmt::format(" of varying counts of {}", name_of(call.type))
-                                     : fmt::format(" of {} {}", count, name_of(call.type));
+  text += (bits & kVariable) != 0 ? fmt::format(" of varying counts of {}", name_of(call.type))
+                                  : fmt::format(" of {} {}", count, name_of(call.type));
   if (call.reduces()) text += fmt::format(", {}", name_of(op));
   using enum Collective;
   if (call.collective == Broadcast || call.collective == Reduce || call.collective == Gather ||

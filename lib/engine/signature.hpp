@@ -1,22 +1,4 @@
-// What the fields of a frame mean to the engine.
-//
-// Every frame names its group in `stream`.
-//
-//   Data      one chunk: `operation`, `tile`, `step`, and the call's `signature` and `count`
-//   Grant     tiles below `tile` may be sent; with `signature` and `count`
-//   Credit    the sender has reached `operation`
-//   Query     a stalled rank's `operation`, `signature` and `count`
-//   Answer    `tile` is a Presence for `operation`
-//   Failure   the group has failed: `tile` is the ErrorCode, `count` one more than a dead member,
-//             and the payload the message
-//   Prepare   the leader proposes to plan round the links in the payload
-//   Ready     the sender holds back calls from `count` on; `tile` is 0 if it declines
-//   Commit    the new plans hold from call `count`; `tile` is 0 to cancel
-//   Message   a whole small send: `signature` is its tag and type, `count` its elements
-//   Offer     the same for a large one, with no data; `operation` numbers it
-//   Accept    the receive for that `operation` is posted
-//   Piece     piece `tile` of that `operation`
-//   Consumed  `count` bytes of messages have been received, so as many more may come
+// What the members of a group must agree on for a collective call.
 #pragma once
 
 #include <string>
@@ -25,23 +7,32 @@
 
 namespace meshccl::engine {
 
-enum class Presence : std::uint32_t { Arrived, NotYet, Never };
-
-/// What ranks must agree on for a collective call.
 struct Signature {
+  static constexpr std::uint64_t kVariable = 1 << 12, kPairwise = 1 << 13;
+
+  /// The collective, type, operator and root take the low 24 bits, and the plan's hash the rest.
   std::uint64_t bits = 0;
   std::uint64_t count = 0;
 
-  /// `plan` is a hash of the plan and of any block sizes that all ranks know.
-  static Signature of(const Arguments& arguments, std::uint64_t plan);
-  /// The two ends of a pairwise call compare the count of each block instead.
+  /// The signature of a call that has no plan yet.
+  static Signature of(const Arguments& call) {
+    const std::uint64_t shape =
+        !call.variable ? 0 : kVariable | (call.is_pairwise() ? kPairwise : 0);
+    return {std::uint64_t(call.collective) | std::uint64_t(call.type) << 4 |
+                std::uint64_t(call.reduction.op) << 8 | shape | std::uint64_t(call.peer) << 16,
+            (shape & kPairwise) != 0 ? 0 : call.count};
+  }
+  /// Stirs in something else that all members know, such as the plan's hash.
+  void add_hash(std::uint64_t hash) { bits ^= hash << 24; }
+
+  /// The two ends of a pairwise call compare the count of each block instead of the call's.
   bool agrees_with(const Signature& other) const {
     return bits == other.bits && (count == other.count || (bits & kPairwise) != 0);
   }
-  /// "allreduce of 8 float32, sum". Safe on bits from the network.
+  /// Gives text such as "allreduce of 8 float32, sum". It is safe on bits from the network.
   std::string describe() const;
 
-  static constexpr std::uint64_t kPairwise = 1 << 13;
+  auto operator<=>(const Signature&) const = default;
 };
 
 /// Stirs one more value into a hash (the finaliser of SplitMix64).

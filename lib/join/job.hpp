@@ -25,8 +25,6 @@ struct Job {
   CostModel costs;
   /// The most ranks of this job that share one processor core, on any machine; at least 1.
   int crowding = 1;
-  /// Set if this machine has more ranks than cores: how many of them come before this one.
-  std::optional<int> place_among_cpus = {};
   int cores_per_rank = 1;  ///< The fewest cores that any rank has to itself; at least 1.
   std::unique_ptr<transport::Connector> connector;
   /// Set if the management network must carry data although this far faster port has a cable.

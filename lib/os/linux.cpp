@@ -161,19 +161,6 @@ bool arp_setting_is_on(const std::string& name, const char* setting) {
   return is_on("all") || is_on(name);
 }
 
-// Narrowing the affinity moves the thread at once, and widening it again does not move it back.
-void move_to_cpus(const std::function<bool(int)>& suits) {
-  cpu_set_t allowed;
-  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
-  cpu_set_t wanted = allowed;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!suits(cpu)) CPU_CLR(cpu, &wanted);
-  }
-  if (CPU_COUNT(&wanted) > 0 && ::sched_setaffinity(0, sizeof wanted, &wanted) == 0) {
-    ::sched_setaffinity(0, sizeof allowed, &allowed);
-  }
-}
-
 }  // namespace
 
 bool bind_to_device(int fd, int /*family*/, const std::string& device) {
@@ -226,17 +213,6 @@ std::vector<int> usable_cpus() {
     if (!known || CPU_ISSET(cpu, &set)) cpus.push_back(cpu);
   }
   return cpus;
-}
-
-void move_to_another_cpu() {
-  const int here = ::sched_getcpu();
-  move_to_cpus([&](int cpu) { return cpu != here; });
-}
-
-void move_to_cpu(int place) {
-  const std::vector<int> cpus = usable_cpus();
-  const int target = cpus[static_cast<std::size_t>(place) % cpus.size()];
-  if (target != ::sched_getcpu()) move_to_cpus([&](int cpu) { return cpu == target; });
 }
 
 long preemptions() {

@@ -29,10 +29,6 @@ std::string machine_identity();
 std::string network_namespace_identity();
 /// The processors that this thread may run on, ascending.
 std::vector<int> usable_cpus();
-/// Moves this thread to another of them, if it can, and leaves it free to run on all as before.
-void move_to_another_cpu();
-/// The same, to the one at that place in their list, which wraps round.
-void move_to_cpu(int place);
 /// How often this thread has lost its processor while it could have run; 0 if unknown.
 long preemptions();
 bool may_lock_any_memory();

@@ -57,10 +57,6 @@ std::vector<int> usable_cpus() {
   return cpus;
 }
 
-void move_to_another_cpu() {}
-
-void move_to_cpu(int /*place*/) {}
-
 long preemptions() { return 0; }
 
 bool may_lock_any_memory() { return false; }

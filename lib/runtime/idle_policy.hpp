@@ -1,48 +1,41 @@
 // What a waiting thread does between two looks at the links: it spins, then yields, then sleeps.
 #pragma once
 
+#include <bit>
 #include <chrono>
 #include <cstdint>
-#include <utility>
 
 namespace meshccl::runtime {
 
+using Clock = std::chrono::steady_clock;
+
 class IdlePolicy {
  public:
-  using Clock = std::chrono::steady_clock;
-  enum class Pause : std::uint8_t { None, Yield, Sleep };
+  enum class Pause : std::uint8_t { Spin, Yield, Sleep };
 
-  /// `crowding` ranks share each core.
-  IdlePolicy(int crowding, int rank) : crowding_(crowding), first_move_(8 + rank % 8 * 4) {}
+  explicit IdlePolicy(bool shares_core) : shares_core_(shares_core) {}
 
-  /// Whether the rank that is being waited for may need this very core.
-  bool shares_core() const { return crowding_ > 1 || taken_yields_ > 0; }
+  /// Whether the job has more ranks than cores.
+  bool shares_core() const { return shares_core_; }
+  /// Spinning is wrong if the rank that is being waited for may need this very core.
+  bool may_spin() const { return !shares_core_ && taken_yields_ == 0; }
 
-  /// `idle_for` is the time since the wait began or anything moved. `rivals` are other threads of
-  /// this rank that wait too.
+  /// `idle_for` is the time since the wait began or anything moved. `rivals` says that other
+  /// threads of this rank wait too.
   Pause choose(Clock::time_point now, Clock::duration idle_for, bool rivals, bool bulk) const {
-    const bool crowded = crowding_ > 1 || rivals;
-    if (!crowded && taken_yields_ == 0 && idle_for < kSpinFor) return Pause::None;
-    const bool may_yield = idle_for < kYieldFor / crowding_ && now >= yield_from_;
-    return may_yield && !(crowded && bulk) ? Pause::Yield : Pause::Sleep;
+    if (may_spin() && !rivals && idle_for < kSpinFor) return Pause::Spin;
+    const bool may_yield =
+        idle_for < (shares_core_ ? kSpinFor * 2 : kYieldFor) && now >= yield_from_;
+    return may_yield && !((shares_core_ || rivals) && bulk) ? Pause::Yield : Pause::Sleep;
   }
 
-  /// `taken` if another thread ran. True if this one should move to another core. The scheduler can
-  /// leave two ranks on one for tens of milliseconds while others are free.
-  bool note_yield(Clock::time_point began, Clock::duration took, bool taken) {
-    if (took > kSlowYield) {
-      taken_yields_ = 0;
-      const bool first = began - std::exchange(last_slow_yield_, began) > 5 * kYieldPause;
-      if (first && taken && crowding_ == 1) return true;
-      yield_from_ = began + kYieldPause;
-      return false;
-    }
-    taken_yields_ = taken ? taken_yields_ + 1 : 0;
-    if (!taken) next_move_ = first_move_;
-    if (crowding_ > 1) return yields_++ % kYieldsPerPlacing == 0;
-    if (taken_yields_ < next_move_) return false;
-    next_move_ *= 4;
-    return true;
+  /// `taken` says that another thread ran during the yield.
+  void note_yield(Clock::time_point began, Clock::duration took, bool taken) {
+    taken_yields_ = taken && took <= kSlowYield ? taken_yields_ + 1 : 0;
+    if (took > kSlowYield) yield_from_ = began + kYieldPause;
+    // The scheduler can leave two ranks that yield on one core while others are free, but it looks
+    // for a free core when a thread wakes. So they sleep for a moment, ever more rarely.
+    if (taken_yields_ >= 8 && std::has_single_bit(taken_yields_)) yield_from_ = began + kSpinFor;
   }
 
  private:
@@ -50,19 +43,13 @@ class IdlePolicy {
   static constexpr Clock::duration kSpinFor = std::chrono::microseconds(100);
   static constexpr Clock::duration kYieldFor = std::chrono::milliseconds(1);
   /// A thread that computes keeps the core for a whole time slice once it is yielded to, whereas a
-  /// sleeper is run as soon as it wakes. So if another core is no better, yields stop for a while.
+  /// sleeper is run as soon as it wakes. So after such a slow yield, yields stop for a while.
   static constexpr Clock::duration kSlowYield = std::chrono::milliseconds(1);
   static constexpr Clock::duration kYieldPause = std::chrono::milliseconds(20);
 
-  /// Ranks that yield all look equally busy to the scheduler, which leaves three on one core and
-  /// one on the next. So now and then each goes back to its own place.
-  static constexpr unsigned kYieldsPerPlacing = 128;
-
-  int crowding_;
-  unsigned yields_ = 1;
-  /// Counts of taken yields in a row. Ranks move at different ones, or they would move together.
-  std::uint64_t first_move_, next_move_ = first_move_, taken_yields_ = 0;
-  Clock::time_point yield_from_, last_slow_yield_;
+  bool shares_core_;
+  std::uint64_t taken_yields_ = 0;  ///< This many yields in a row have let another thread run.
+  Clock::time_point yield_from_;
 };
 
 }  // namespace meshccl::runtime

@@ -28,18 +28,11 @@ struct FrameHeader {
   std::uint16_t channel = 0;
   std::uint16_t ack_channel = 0;
   std::uint16_t hops = 0;  ///< Relays passed so far.
-  std::uint16_t step = 0;
+  std::uint16_t unused = 0;
   /// For each of the first relays, which of its own links to take.
   std::array<std::uint16_t, 4> route{};
 
-  std::uint64_t stream = 0;  ///< The communicator, or one tag between two of its ranks.
-  std::uint32_t operation = 0;
-  std::uint32_t tile = 0;
-  std::uint64_t count = 0;      ///< Elements in the block that the payload is part of.
-  std::uint64_t signature = 0;  ///< Of the call.
-
-  std::byte* field_bytes() { return reinterpret_cast<std::byte*>(this + 1) - kFieldBytes; }
-  const std::byte* field_bytes() const { return const_cast<FrameHeader*>(this)->field_bytes(); }
+  std::array<std::byte, kFieldBytes> fields{};
 };
 static_assert(sizeof(FrameHeader) == 64);
 

@@ -163,6 +163,33 @@ TEST_CASE("a timeout names the rank that has not arrived") {
   });
 }
 
+TEST_CASE("the last communicator does not linger after an abort, though its peer stays") {
+  std::promise<void> gone;
+  on_ranks(2, [&](Communicator& comm) {
+    check_all_reduce(comm, 5);
+    if (comm.rank() == 1) {
+      gone.get_future().wait();
+      return expect_error([&] { comm.barrier(); }, "rank 0 aborted");
+    }
+    // With this job's peer timeout it would linger for 5 s or more.
+    const auto began = std::chrono::steady_clock::now();
+    comm.abort();
+    comm = {};
+    const auto took = std::chrono::steady_clock::now() - began;
+    gone.set_value();
+    expect(took < 4s, "it left at once");
+  });
+}
+
+TEST_CASE("polling serves the links, and a call that is only tested gets its plan") {
+  on_ranks(2, [](Communicator& comm) {
+    std::vector<int> data = ramp(comm.rank(), 200'003);
+    Request request = comm.start(Call::all_reduce(data, data));
+    while (!request.test()) comm.poll();
+    expect(is_sum_of_ramps(data, 2), "the sum is right");
+  });
+}
+
 TEST_CASE("an empty communicator and bad rank lists are refused") {
   CHECK_THROWS_WITH(Communicator().barrier(), has_text("empty"));
   on_ranks(1, [](Communicator& comm) {

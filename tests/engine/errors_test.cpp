@@ -82,11 +82,7 @@ TEST_CASE("every survivor names a dead rank within five seconds, and they can go
   std::vector<Rank> survivors = {0, 1, 2, 3};
   std::erase(survivors, victim);
   for (const Rank rank : survivors) cluster.start(rank, workload.call(rank));
-  const engine::Arguments arguments = engine::check_call(workload.call(victim), victim, 4);
-  const auto plans = cluster.world(victim).plans(arguments);
-  plans->add(arguments, {{plans->plan(arguments).choice.plan, Tiling{20, 4}}},
-             cluster.engine(victim).mesh());
-  cluster.world(victim).submit(workload.call(victim), arguments);
+  cluster.submit(victim, cluster.world(victim), workload.call(victim));
   for (int i = 0; i < 40; ++i) cluster.step();
   stopped ? cluster.pause(victim) : cluster.kill(victim);
 
@@ -130,7 +126,7 @@ TEST_CASE("a rank that leaves, or drops its communicator, is not waited for") {
   const bool transfer = GENERATE(false, true);
   SimCluster cluster("triangle");
   if (leaves) {
-    cluster.engine(2).mesh().leave();
+    cluster.engine(2).endpoint().leave();
   } else {
     cluster.engine(2).destroy_group(cluster.world(2));
   }
@@ -163,26 +159,26 @@ TEST_CASE("a send whose last acknowledgement is lost succeeds, though its receiv
     if (receive.done()) cluster.set_cable(0, SimCable::State::Silent);
   };
   while (!receive.done()) cluster.step();
-  cluster.engine(1).mesh().leave();
+  cluster.engine(1).endpoint().leave();
   CHECK(cluster.finish() == std::vector<std::string>(2));
   CHECK((received == sent));
 }
 
 TEST_CASE("a rank that has left relays until the others have left too") {
   SimCluster cluster("line:3+cables=2");
-  cluster.engine(1).mesh().leave();
+  cluster.engine(1).endpoint().leave();
   cluster.run_for(channel::Millis{100});
   cluster.set_cable(0, SimCable::State::Broken);
   cluster.run_for(channel::Millis{5000});
-  CHECK_FALSE(cluster.engine(1).mesh().may_stop());
+  CHECK_FALSE(cluster.engine(1).endpoint().may_stop());
   std::vector<int> sent = {4, 2}, received(2);
   cluster.start(0, Call::send(sent, 2));
   cluster.start(2, Call::receive(received, 0));
   cluster.finish();
   CHECK(received == sent);
-  for (const Rank rank : {0, 2}) cluster.engine(rank).mesh().leave();
+  for (const Rank rank : {0, 2}) cluster.engine(rank).endpoint().leave();
   cluster.run_for(channel::Millis{40});
-  for (Rank rank = 0; rank < 3; ++rank) CHECK(cluster.engine(rank).mesh().may_stop());
+  for (Rank rank = 0; rank < 3; ++rank) CHECK(cluster.engine(rank).endpoint().may_stop());
   CHECK_FALSE(cluster.engine(0).is_dead(2));
 }
 

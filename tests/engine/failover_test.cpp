@@ -67,7 +67,7 @@ bool stays_connected(const Network& network, const std::vector<bool>& cut) {
 
 // Several calls in flight, while cables are cut and plugged back and ranks hesitate.
 // Returns the number of frames that were resent.
-std::uint64_t run_storm(std::uint32_t seed, bool crew = false) {
+std::uint64_t run_storm(std::uint32_t seed, bool helpers = false) {
   constexpr std::array kShapes = {"pair:2",   "triangle",   "ring:4",        "spark4-mesh",
                                   "switch:4", "random:5:1", "ring:3+ranks=2"};
   std::mt19937 random(seed);
@@ -78,7 +78,7 @@ std::uint64_t run_storm(std::uint32_t seed, bool crew = false) {
   if (random() % 4 != 0) options.tiling = Tiling{5 + random() % 40, 1 + unsigned(random() % 8)};
 
   SimCluster calm(shape, options);
-  options.crew = crew;
+  options.helpers = helpers;
   SimCluster stormy(shape, options);
   std::deque<Workload> wanted, got;
   for (int i = 0; i < 3; ++i) {
@@ -126,7 +126,7 @@ std::uint64_t run_storm(std::uint32_t seed, bool crew = false) {
   }
   std::uint64_t resent = 0;
   for (Rank rank = 0; rank < stormy.size(); ++rank) {
-    for (const channel::LinkEnd& port : stormy.engine(rank).mesh().links())
+    for (const channel::LinkEnd& port : stormy.engine(rank).endpoint().links())
       resent += port.counters.frames_resent;
   }
   return resent;
@@ -136,7 +136,7 @@ std::uint64_t bytes_on(SimCluster& cluster, LinkId link, const WorkloadSpec& spe
   const auto count = [&] {
     std::uint64_t bytes = 0;
     for (const channel::LinkEnd& port :
-         cluster.engine(cluster.network().links[link].ranks[0]).mesh().links()) {
+         cluster.engine(cluster.network().links[link].ranks[0]).endpoint().links()) {
       if (port.id == link) bytes = port.counters.bytes_sent + port.counters.bytes_received;
     }
     return bytes;
@@ -164,7 +164,7 @@ TEST_CASE("cuts, flaps and delays change no bit") {
 
 TEST_CASE("helper threads change no bit either", "[threads]") {
   for (std::uint32_t seed = 0; seed < 8; ++seed) run_storm(seed, true);
-  SimCluster cluster("spark4-mesh", {.crew = true});
+  SimCluster cluster("spark4-mesh", {.helpers = true});
   CHECK(run_workload(cluster, {.count = 2'000'003, .in_place = true}) == std::string());
 }
 
@@ -179,12 +179,12 @@ TEST_CASE("plans go round a pulled cable, and take it back when it returns") {
   cluster.set_cable(0, CableState::Silent);
   cluster.run_for(channel::Millis{900});
   for (Rank rank = 0; rank < 4; ++rank) {
-    CHECK(cluster.world(rank).plans({})->down() == std::vector<LinkId>{0});
+    CHECK(cluster.world(rank).plans()->down() == std::vector<LinkId>{0});
   }
   CHECK(bytes_on(cluster, 0, spec) == 0);
   cluster.set_cable(0, CableState::Up);
   cluster.run_for(channel::Millis{900});
-  CHECK(cluster.world(3).plans({})->down().empty());
+  CHECK(cluster.world(3).plans()->down().empty());
   CHECK(double(bytes_on(cluster, 0, spec)) == Approx(healthy).epsilon(0.02));
 }
 
@@ -196,7 +196,7 @@ TEST_CASE("a cable that flaps is taken back ever more slowly") {
     cluster.set_cable(0, CableState::Broken);
     cluster.run_for(channel::Millis{40});
     cluster.set_cable(0, CableState::Up);
-    while (!cluster.engine(0).mesh().routes().usable(0)) cluster.step();
+    while (!cluster.engine(0).endpoint().routes().usable(0)) cluster.step();
     outages.push_back(cluster.now() - pulled);
     cluster.run_for(channel::Millis{100});
   }

@@ -36,7 +36,7 @@ TEST_CASE("a large send takes both ways round a ring, and survives losing one") 
   std::vector<int> received(sent.size());
   cluster.start(0, Call::send(sent, 2));
   cluster.start(2, Call::receive(received, 0));
-  const auto& ports = cluster.engine(0).mesh().links();
+  const auto& ports = cluster.engine(0).endpoint().links();
   while (ports[0].counters.bytes_sent + ports[1].counters.bytes_sent < 2'000'000) cluster.step();
   for (const channel::LinkEnd& port : ports) CHECK(port.counters.bytes_sent > 500'000);
   cluster.set_cable(cluster.network().links_of[2][0], SimCable::State::Silent);

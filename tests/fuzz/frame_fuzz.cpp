@@ -28,17 +28,20 @@ class FuzzConnector final : public transport::Connector {
   std::vector<transport::Connection> ready_;
 };
 
-engine::Operation& start_call(engine::Engine& engine, engine::Group& group, const Call& call,
-                              Tiling tiling) {
-  const engine::Arguments arguments = engine::check_call(call, group.rank(), group.size());
-  if (engine::Operation* operation = group.submit(call, arguments)) return *operation;
+void start_call(engine::Engine& engine, engine::Group& group, engine::Operation& call,
+                Tiling tiling = {}) {
+  group.submit(call);
+  const auto request = engine.take_plan_request();
+  if (!request) return;
   // Planning would take most of each run.
-  static std::map<Collective, engine::PlanCache::Planned> plans;
-  const auto cache = group.plans(arguments);
-  if (!plans.contains(call.collective)) plans[call.collective] = cache->plan(arguments);
-  plans[call.collective].choice.tiling = tiling;
-  cache->add(arguments, plans[call.collective], engine.mesh());
-  return *group.submit(call, arguments);
+  static std::map<Collective, Choice> plans;
+  Choice& choice = plans[call.arguments.collective];
+  if (!choice.plan) {
+    request->solve();
+    choice = request->choice;
+  }
+  request->choice = {choice.plan, tiling};
+  engine.take_plan(*request);
 }
 
 }  // namespace
@@ -51,14 +54,17 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   FuzzConnector connector;
   engine::Engine engine({network, 0, {}, channel::Timers(channel::Millis{300}), {LogLevel::Error}},
                         connector);
-  engine.mesh().accept();
+  engine.endpoint().accept();
   engine::Group& group =
       engine.create_group(engine::Engine::kWorldId, {0, 1, 2}, channel::Millis{200});
-  const std::array calls = {
-      &start_call(engine, group, Call::all_gather(small, gathered), {6, 1, true}),
-      &start_call(engine, group, Call::all_reduce(tiled, tiled), {12, 2})};
-  start_call(engine, group, Call::receive_at_most(received, 1), {});
-  start_call(engine, group, Call::send(large, 2), {});
+  std::array<engine::Operation, 4> calls = {{{Call::all_gather(small, gathered), 0, 3},
+                                             {Call::all_reduce(tiled, tiled), 0, 3},
+                                             {Call::receive_at_most(received, 1), 0, 3},
+                                             {Call::send(large, 2), 0, 3}}};
+  start_call(engine, group, calls[0], {6, 1, true});
+  start_call(engine, group, calls[1], {12, 2});
+  start_call(engine, group, calls[2]);
+  start_call(engine, group, calls[3]);
 
   // Each frame is a control byte, a header and a payload. The control bits repair the fields that
   // a fuzzer would never guess.
@@ -77,14 +83,16 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       header.destination = 0;
       header.channel = 0;
       header.sequence = sequences[header.source]++;
-      header.stream = engine::Engine::kWorldId;
+      std::memcpy(header.fields.data(), &engine::Engine::kWorldId, sizeof(engine::GroupId));
     }
     if ((control & 2) == 0) {
-      const auto& call = static_cast<engine::CollectiveOperation&>(*calls[header.operation %= 2]);
-      header.signature = call.signature.bits;
-      header.count = call.signature.count;
-      header.tile %= 4;
-      header.step %= 16;
+      auto fields = channel::fields_of<engine::Data>(header);
+      const engine::Signature signature = calls[fields.call %= 2].signature;
+      fields.signature = signature.bits;
+      fields.count = signature.count;
+      fields.tile %= 4;
+      fields.step %= 16;
+      header.fields = channel::make_header(fields).fields;
     }
     const auto* payload = reinterpret_cast<const std::byte*>(data);
     SimCable& cable = *connector.cables[control >> 2 & 1];
@@ -94,6 +102,11 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
 
     for (int i = 0; i < 3; ++i) engine.poll();
     cable.toward[1] = {};
+    // With no routes in the answer, an accepted send takes the shortest path.
+    if (const auto request = engine.take_plan_request();
+        request && request->arguments.is_transfer()) {
+      engine.take_plan(*request);
+    }
     if ((control & 16) != 0) engine.tick(channel::Millis{6});
   }
   return 0;

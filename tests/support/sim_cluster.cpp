@@ -49,7 +49,7 @@ SimCluster::SimCluster(const std::string& shape, SimOptions options)
     setup.log.sink = [this](LogLevel, const std::string& line) { log.push_back(line); };
     connectors_.push_back(std::make_unique<SimConnector>());
     engines_.push_back(std::make_unique<engine::Engine>(setup, *connectors_.back()));
-    if (options_.crew) engines_.back()->mesh().use_workers(&crew_);
+    if (options_.helpers) engines_.back()->endpoint().use_workers(&helpers_);
     worlds_.push_back(
         &engines_.back()->create_group(engine::Engine::kWorldId, ranks, options_.timeout));
   }
@@ -85,8 +85,9 @@ void SimCluster::step() {
     if (before_poll) before_poll();
     if (!engines_[rank] || paused_[rank]) continue;
     for (const LinkId link : std::exchange(connectors_[rank]->dials, {})) dial(rank, link);
-    engines_[rank]->mesh().accept();
+    engines_[rank]->endpoint().accept();
     moved |= engines_[rank]->poll();
+    solve_plans(rank);
   }
   idle_rounds_ = moved ? 0 : idle_rounds_ + 1;
   if (idle_rounds_ < kIdleRoundsPerTick && ++rounds_ < kBusyRoundsPerTick) return;
@@ -95,7 +96,7 @@ void SimCluster::step() {
   now_ += tick;
   for (Rank rank = 0; rank < size(); ++rank) {
     if (!engines_[rank] || paused_[rank]) continue;
-    engines_[rank]->mesh().poll(true);
+    engines_[rank]->endpoint().poll(true);
     engines_[rank]->tick(tick);
   }
 }
@@ -104,22 +105,24 @@ void SimCluster::run_for(channel::Millis span) {
   for (const channel::Millis end = now_ + span; now_ < end;) step();
 }
 
-engine::Operation& SimCluster::start(Rank rank, engine::Group& group, const Call& call) {
-  const engine::Arguments arguments = engine::check_call(call, group.rank(), group.size());
-  for (const channel::Millis limit = now_ + std::chrono::minutes(2); now_ < limit;) {
-    if (engine::Operation* operation = group.submit(call, arguments)) {
-      started_.emplace_back(rank, operation);
-      return *operation;
-    }
-    if (const std::shared_ptr<engine::PlanCache> cache = group.plans(arguments)) {
-      engine::PlanCache::Planned planned = cache->plan(arguments);
-      if (options_.tiling) planned.choice.tiling = *options_.tiling;
-      cache->add(arguments, planned, engine(rank).mesh());
-    } else {
-      step();
-    }
+void SimCluster::solve_plans(Rank rank) {
+  while (!planning_stalls && engine(rank).wants_plan()) {
+    const auto request = engine(rank).take_plan_request();
+    request->solve();
+    if (options_.tiling) request->choice.tiling = *options_.tiling;
+    engine(rank).take_plan(*request);
   }
-  throw std::runtime_error("the ranks never agreed on new plans");
+}
+
+engine::Operation& SimCluster::submit(Rank rank, engine::Group& group, const Call& call) {
+  engine::Operation& operation = operations_.emplace_back(call, group.rank(), group.size());
+  group.submit(operation);
+  solve_plans(rank);
+  return operation;
+}
+
+engine::Operation& SimCluster::start(Rank rank, engine::Group& group, const Call& call) {
+  return *started_.emplace_back(rank, &submit(rank, group, call)).second;
 }
 
 std::vector<std::string> SimCluster::finish() {
@@ -135,7 +138,6 @@ std::vector<std::string> SimCluster::finish() {
     }
     if (!engines_[rank]) continue;
     errors.emplace_back(operation->error ? operation->error->what() : "");
-    engine(rank).release(*operation);
   }
   return errors;
 }

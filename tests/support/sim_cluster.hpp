@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "lib/engine/engine.hpp"
-#include "lib/runtime/crew.hpp"
+#include "lib/runtime/helper_threads.hpp"
 #include "tests/support/sim_link.hpp"
 
 namespace meshccl::testing {
@@ -15,7 +15,7 @@ struct SimOptions {
   PlannerOptions planning = {};
   unsigned delay_percent = 30;
   bool management = false;  ///< Adds a standby network.
-  bool crew = false;        ///< Serves the bulk lanes from helper threads.
+  bool helpers = false;     ///< Serves the bulk lanes from helper threads.
   channel::Millis timeout = std::chrono::minutes(1);
   /// Replaces the planner's tiling, so that a few elements make many tiles.
   std::optional<Tiling> tiling = {};
@@ -36,8 +36,8 @@ class SimCluster {
 
   engine::Operation& start(Rank rank, const Call& call) { return start(rank, world(rank), call); }
   engine::Operation& start(Rank rank, engine::Group& group, const Call& call);
-  /// Makes finish() wait for an operation that began in another way.
-  void await(Rank rank, engine::Operation& operation) { started_.emplace_back(rank, &operation); }
+  /// Starts a call that finish() does not wait for.
+  engine::Operation& submit(Rank rank, engine::Group& group, const Call& call);
   /// Steps until all that were started are done, and returns their errors in that order, "" for
   /// none. Throws if that takes two simulated minutes.
   std::vector<std::string> finish();
@@ -51,14 +51,16 @@ class SimCluster {
   void pause(Rank rank, bool paused = true) { paused_[rank] = paused; }
 
   std::function<void()> before_poll;  ///< Called before each rank's turn.
+  bool planning_stalls = false;       ///< While this is set, no request for a plan is answered.
   std::vector<std::string> log;
 
  private:
   class SimConnector;
   void dial(Rank rank, LinkId link);
+  void solve_plans(Rank rank);
 
   SimOptions options_;
-  runtime::Crew crew_{2};
+  runtime::HelperThreads helpers_{2};
   std::minstd_rand random_;
   std::shared_ptr<const Network> network_;
   std::vector<SimCable::State> states_;
@@ -67,6 +69,7 @@ class SimCluster {
   std::vector<std::unique_ptr<engine::Engine>> engines_;
   std::vector<engine::Group*> worlds_;
   std::vector<bool> paused_;
+  std::deque<engine::Operation> operations_;
   std::vector<std::pair<Rank, engine::Operation*>> started_;
   channel::Millis now_{0};
   int idle_rounds_ = 0, rounds_ = 0;

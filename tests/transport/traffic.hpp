@@ -29,15 +29,15 @@ inline const std::byte* payload_of(std::uint32_t number) { return &noise()[numbe
 /// Fields change at different rates, as they do in real traffic.
 inline transport::FrameHeader header_of(std::uint32_t number, std::uint32_t length) {
   const auto slow = static_cast<std::uint16_t>(number / 3);
+  const std::array<std::uint64_t, 4> fields = {~std::uint64_t{number / 2}, number / 4,
+                                               std::uint64_t{number / 5} << 40,
+                                               number / 12 * 0x9e3779b97f4a7c15};
   return {.length = length,
           .kind = static_cast<std::uint8_t>(number / 7),
           .sequence = number,
           .channel = slow,
           .route = {slow, 1, 2, static_cast<std::uint16_t>(number / 6)},
-          .stream = ~std::uint64_t{number / 2},
-          .operation = number / 4,
-          .count = std::uint64_t{number / 5} << 40,
-          .signature = number / 12 * 0x9e3779b97f4a7c15};
+          .fields = std::bit_cast<decltype(transport::FrameHeader::fields)>(fields)};
 }
 
 /// One end of a link: it sends what is queued, and checks what arrives.

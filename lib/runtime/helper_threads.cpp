@@ -1,4 +1,4 @@
-#include "lib/runtime/crew.hpp"
+#include "lib/runtime/helper_threads.hpp"
 
 #include <chrono>
 #include <system_error>
@@ -12,7 +12,7 @@ constexpr std::chrono::microseconds kHelperSpin{200};
 
 }  // namespace
 
-Crew::~Crew() {
+HelperThreads::~HelperThreads() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -21,7 +21,7 @@ Crew::~Crew() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-void Crew::run(std::size_t count, const std::function<void(std::size_t)>& task) {
+void HelperThreads::run(std::size_t count, const std::function<void(std::size_t)>& task) {
   while (count > 1 && static_cast<int>(threads_.size()) < helpers_) {
     try {
       threads_.emplace_back([this] { help(); });
@@ -41,7 +41,7 @@ void Crew::run(std::size_t count, const std::function<void(std::size_t)>& task) 
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
 }
 
-bool Crew::work() {
+bool HelperThreads::work() {
   bool worked = false;
   for (std::size_t left = unclaimed_; left > 0;) {
     if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
@@ -58,7 +58,7 @@ bool Crew::work() {
   return worked;
 }
 
-void Crew::help() {
+void HelperThreads::help() {
   using Clock = std::chrono::steady_clock;
   if (place_) place_();
   for (;;) {

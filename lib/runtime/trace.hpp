@@ -2,12 +2,12 @@
 #pragma once
 
 #include <cstdio>
-#include <memory>
+#include <map>
 #include <mutex>
-#include <string>
-#include <vector>
 
-namespace meshccl::engine {
+#include "lib/engine/operation.hpp"
+
+namespace meshccl::runtime {
 
 /// Any thread may call.
 class Trace {
@@ -16,9 +16,8 @@ class Trace {
   Trace(const std::string& folder, int rank);
   ~Trace();
 
-  /// Wall-clock time, so that the files of several hosts line up.
-  static std::uint64_t now_ns();
-  void span(const std::string& name, const std::string& detail, std::uint64_t began_ns);
+  static void begin(engine::Operation& operation);
+  void end(const engine::Operation& operation);
   void event(const std::string& text);
 
  private:
@@ -28,8 +27,8 @@ class Trace {
   std::mutex mutex_;
   std::FILE* file_;
   int rank_;
-  /// When each track is free. Spans on one track must not overlap, and calls in flight do.
-  std::vector<std::uint64_t> tracks_;
+  /// The tracks, by when each is free. Spans on one track must not overlap, and calls in flight do.
+  std::multimap<std::uint64_t, std::size_t> tracks_;
 };
 
-}  // namespace meshccl::engine
+}  // namespace meshccl::runtime

@@ -15,14 +15,13 @@ namespace meshccl::runtime {
 
 /// The thread that drives the engine calls it, and works alongside the helpers. It waits only for
 /// tasks that a helper has begun, so a helper that sleeps or has no core costs nothing.
-class Crew final : public channel::Workers {
+class HelperThreads final : public channel::Workers {
  public:
   /// The helpers start on first use, and each first calls `place`, to move to a suitable core.
-  explicit Crew(int helpers, std::function<void()> place = {})
+  explicit HelperThreads(int helpers, std::function<void()> place = {})
       : helpers_(helpers), place_(std::move(place)) {}
-  ~Crew();
+  ~HelperThreads();
 
-  bool has_helpers() const { return helpers_ > 0; }
   void run(std::size_t count, const std::function<void(std::size_t)>& task) override;
 
  private:

@@ -1,4 +1,4 @@
-#include "lib/engine/trace.hpp"
+#include "lib/runtime/trace.hpp"
 
 #include <fmt/core.h>
 #include <sys/stat.h>
@@ -9,7 +9,9 @@
 #include <meshccl/error.hpp>
 #include <system_error>
 
-namespace meshccl::engine {
+#include "algorithms/names.hpp"
+
+namespace meshccl::runtime {
 namespace {
 
 std::string json_string(const std::string& text) {
@@ -22,6 +24,11 @@ std::string json_string(const std::string& text) {
 }
 
 std::string microseconds(std::uint64_t ns) { return fmt::format("{}.{:03}", ns / 1000, ns % 1000); }
+
+// It is wall-clock time, so that the files of several hosts line up.
+std::uint64_t now_ns() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
 }  // namespace
 
@@ -43,21 +50,19 @@ Trace::~Trace() {
   std::fclose(file_);
 }
 
-std::uint64_t Trace::now_ns() {
-  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-}
+void Trace::begin(engine::Operation& operation) { operation.began_ns = now_ns(); }
 
-void Trace::span(const std::string& name, const std::string& detail, std::uint64_t began_ns) {
-  const std::uint64_t now = std::max(now_ns(), began_ns);
+void Trace::end(const engine::Operation& operation) {
+  const std::uint64_t began = operation.began_ns, now = std::max(now_ns(), began);
   const std::lock_guard lock(mutex_);
-  auto track = std::find_if(tracks_.begin(), tracks_.end(),
-                            [&](std::uint64_t free_at) { return free_at <= began_ns; });
-  if (track == tracks_.end()) track = tracks_.emplace(track);
-  *track = now;
-  write(name,
-        fmt::format(R"("ph":"X","dur":{},"args":{{"call":{}}})", microseconds(now - began_ns),
-                    json_string(detail)),
-        began_ns, track - tracks_.begin() + 1);
+  const auto busy = tracks_.upper_bound(began);
+  const std::size_t track =
+      busy == tracks_.begin() ? tracks_.size() + 1 : tracks_.extract(std::prev(busy)).mapped();
+  tracks_.emplace(now, track);
+  write(std::string(name_of(operation.arguments.collective)),
+        fmt::format(R"("ph":"X","dur":{},"args":{{"call":{}}})", microseconds(now - began),
+                    json_string(operation.describe())),
+        began, track);
 }
 
 void Trace::event(const std::string& text) {
@@ -74,4 +79,4 @@ void Trace::write(const std::string& name, const std::string& fields, std::uint6
                track);
 }
 
-}  // namespace meshccl::engine
+}  // namespace meshccl::runtime

@@ -1,0 +1,89 @@
+#include "lib/engine/stall_watch.hpp"
+
+#include <fmt/core.h>
+
+namespace meshccl::engine {
+namespace {
+
+// With more calls than this they are checked in turn, so that a backlog cannot delay heartbeats.
+constexpr std::size_t kChecksPerTick = 4096;
+
+}  // namespace
+
+void StallWatch::tick(Millis elapsed, std::span<Operation* const> operations) {
+  now_ += elapsed;
+  if (operations.size() <= kChecksPerTick) cursor_ = 0;
+  for (std::size_t left = std::min(operations.size(), kChecksPerTick); left > 0; --left) {
+    Operation& operation = *operations[cursor_++ % operations.size()];
+    // A call that waits its turn is not stalled: the one before it is.
+    if (operation.stage != Operation::Stage::Queued) check(operation, elapsed);
+  }
+  newly_destroyed_ = false;
+  for (int member = 0; to_ask_.any(); to_ask_.reset(member++)) {
+    if (to_ask_[member]) members_.send(member, Query{members_.id(), kNoCall});
+  }
+}
+
+void StallWatch::check(Operation& operation, Millis elapsed) {
+  const Millis patience = 2 * members_.endpoint().timers().heartbeat;
+  const Millis limit = operation.timeout > Millis{0} ? operation.timeout : Millis::max();
+  // Shortly before a timeout every member is asked, so that the error can say who is missing.
+  const Millis ask_all_after = limit - std::min(limit / 2, 2 * patience);
+  auto& stall = operation.stall;
+  if (stall.moved) stall = {false, now_ - elapsed, std::min(patience, ask_all_after)};
+  const Millis stalled = now_ - stall.since;
+  if (stalled >= limit) throw timeout_of(operation);
+  if (stalled < stall.query_after && !newly_destroyed_) return;
+
+  stall.query_after = stalled + std::min(stalled, 4 * patience) + patience;
+  if (stalled < ask_all_after) stall.query_after = std::min(stall.query_after, ask_all_after);
+  ask(operation, stalled >= ask_all_after);
+}
+
+void StallWatch::ask(const Operation& operation, bool everyone) {
+  const bool transfer = operation.arguments.is_transfer();
+  const MemberSet awaited = awaited_(operation);
+  const auto gone = [&](int member, const char* how, const char* remedy) {
+    return Error(ErrorCode::Remote,
+                 fmt::format("{} {} while rank {} waited for it in {}{}", members_.name(member),
+                             how, members_.self(), operation.describe(), remedy));
+  };
+  for (int member = 0; member < members_.size(); ++member) {
+    if (member == members_.self() || !(awaited[member] || (everyone && !transfer))) continue;
+    if (destroyed_[member] && (transfer || calls_made_[member] <= operation.number)) {
+      throw gone(member, "destroyed its communicator", "");
+    }
+    if (awaited[member] && members_.endpoint().routes().has_left(members_.ranks()[member])) {
+      throw gone(member, "left the job", "; see that rank's own output for why");
+    }
+    if (transfer) {
+      to_ask_.set(member);
+    } else {
+      members_.send(member, Query{members_.id(), operation.number, operation.signature});
+    }
+  }
+}
+
+void StallWatch::take_answer(const Answer& answer, int member) {
+  calls_made_[member] = answer.calls;
+  newly_destroyed_ |= answer.destroyed != 0 && !destroyed_[member];
+  if (answer.destroyed != 0) destroyed_.set(member);
+}
+
+Error StallWatch::timeout_of(const Operation& operation) const {
+  std::string missing;
+  for (int member = 0; member < members_.size(); ++member) {
+    const bool late = operation.arguments.is_transfer()
+                          ? awaited_(operation)[member]
+                          : member != members_.self() && calls_made_[member] <= operation.number;
+    if (late) missing += (missing.empty() ? "not arrived: " : ", ") + members_.name(member);
+  }
+  return {ErrorCode::Timeout,
+          fmt::format("rank {} timed out after {:.1f} s in {}: {}. If that is only slow, raise the "
+                      "timeout (MESHCCL_TIMEOUT)",
+                      members_.self(), std::chrono::duration<double>(operation.timeout).count(),
+                      operation.describe(),
+                      missing.empty() ? "every rank has arrived, but no data moves" : missing)};
+}
+
+}  // namespace meshccl::engine

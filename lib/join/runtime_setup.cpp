@@ -1,0 +1,35 @@
+#include "lib/join/runtime_setup.hpp"
+
+#include <algorithm>
+
+#include "topology/inventory/cores.hpp"
+
+namespace meshccl::join {
+
+runtime::Setup runtime_setup(Job job) {
+  // A DGX Spark has four devices, and each gets a thread.
+  constexpr int kUsualThreads = 4;
+  const control::Settings& settings = job.settings;
+  const int threads =
+      settings.threads > 0 ? settings.threads : std::min(job.cores_per_rank, kUsualThreads);
+  std::vector<std::string> ports;
+  for (const LinkId id : job.network->links_of[job.rank]) {
+    const LinkSpec& link = job.network->links[id];
+    if (!link.standby) ports.push_back(link.ports[link.side_of(job.rank)]);
+  }
+  return {.rank = job.rank,
+          .topology = std::move(job.topology),
+          .network = job.network,
+          .planning = {settings.algorithm, settings.reproducible, job.costs},
+          .call_timeout = settings.timeout,
+          // A rank that shares its core with many others may not run for long.
+          .peer_timeout = settings.peer_timeout * std::max(1, job.crowding / 3),
+          .shares_core = job.crowding > 1,
+          .helper_threads = threads - 1,
+          .place_helper = [ports] { move_thread_near(ports); },
+          .trace_folder = settings.trace,
+          .log = job.log,
+          .connector = std::move(job.connector)};
+}
+
+}  // namespace meshccl::join

@@ -1,0 +1,1 @@
+meshccl_suite(runtime GROUP quick LINKS meshccl_runtime)
