@@ -39,6 +39,7 @@ int management_order(const os::Interface& owner, const os::Subnet& subnet) {
   const os::IpAddress& ip = subnet.address;
   if (ip.is_scoped()) return 6;
   if (ip.version == 4 && ip.bytes[0] == 169 && ip.bytes[1] == 254) return 5;
+  if (owner.loopback) return 1;  // Routed fabrics put each host's one address there.
   if (subnet.prefix + 2U >= ip.size() * 8 || owner.tunnel) return 4;
   if (owner.wireless) return 2;
   if (owner.default_route) return 0;
@@ -59,9 +60,9 @@ std::vector<os::IpAddress> addresses_for_id(const InterfaceFilter& use) {
       continue;
     }
     chosen = true;
-    // Ranks on this host use loopback whatever the id holds.
-    if (owner.loopback) continue;
     for (const os::Subnet& subnet : owner.addresses) {
+      // Ranks on this host use loopback whatever the id holds.
+      if (subnet.address.is_loopback() || (owner.loopback && subnet.address.is_scoped())) continue;
       ranked.emplace_back(management_order(owner, subnet), subnet.address);
     }
   }
@@ -105,7 +106,7 @@ std::vector<os::SocketAddress> addresses_to_call(const IdContents& contents) {
   return near;
 }
 
-UniqueId start_root(const InterfaceFilter& use) {
+IdContents start_root(const InterfaceFilter& use) {
   const control::Settings settings = control::read_settings();
   os::Descriptor listener = os::listen_tcp({});
   if (!listener) {
@@ -116,14 +117,47 @@ UniqueId start_root(const InterfaceFilter& use) {
   contents.host = control::short_digest(os::host_identity());
   contents.port = os::local_address(listener.get()).port;
   contents.addresses = addresses_for_id(use);
-  UniqueId id;
-  while (control::encode(contents).size() > id.bytes.size()) contents.addresses.pop_back();
-  control::encode(contents).copy(id.bytes.data(), id.bytes.size());
   // An id has no destructor to join the thread. It owns all that it uses, and ends with the join.
   std::thread(control::serve_as_root,
               control::RootSetup{std::move(listener), {}, contents.key(), {settings.log}})
       .detach();
+  return contents;
+}
+
+UniqueId id_of(IdContents contents) {
+  UniqueId id;
+  while (control::encode(contents).size() > id.bytes.size()) contents.addresses.pop_back();
+  control::encode(contents).copy(id.bytes.data(), id.bytes.size());
   return id;
+}
+
+IdContents contents_of(std::string_view bytes) {
+  try {
+    auto contents = control::decode<IdContents>(bytes);
+    control::Decoder::require(contents.format == kIdFormat && contents.port != 0);
+    return contents;
+  } catch (const Error&) {
+    throw Error(ErrorCode::InvalidArgument,
+                "this is not a unique id of this meshccl; create one on one rank and copy all 128 "
+                "bytes to the others");
+  }
+}
+
+// A launcher's store is at MASTER_ADDR, so this rank is known to reach that address. It goes first
+// if it is the root's own. Otherwise it goes last, since it may still be forwarded to the root.
+void add_master_address(std::vector<os::SocketAddress>& addresses, const IdContents& contents) {
+  const std::string master = control::environment_text("MASTER_ADDR");
+  if (master.empty() || contents.host == control::short_digest(os::host_identity())) return;
+  std::string ignored;
+  for (const os::SocketAddress& address : os::resolve(master, contents.port, ignored)) {
+    if (address.ip.is_loopback()) continue;
+    const bool is_roots =
+        std::count(contents.addresses.begin(), contents.addresses.end(), address.ip) > 0;
+    std::erase_if(addresses, [&](const os::SocketAddress& known) {
+      return known.ip == address.ip && !known.ip.is_scoped();
+    });
+    addresses.insert(is_roots ? addresses.begin() : addresses.end(), address);
+  }
 }
 
 }  // namespace
@@ -135,45 +169,45 @@ control::Invitation invitation_from_id(const UniqueId& id, int rank, int size) {
     return invitation_at(parse_root(std::string(text.substr(kNamedRootFormat.size())), "the root"),
                          rank, size, control::read_settings().token);
   }
-  IdContents contents;
-  try {
-    contents = control::decode<IdContents>({id.bytes.data(), id.bytes.size()});
-    control::Decoder::require(contents.format == kIdFormat && contents.port != 0);
-  } catch (const Error&) {
-    throw Error(ErrorCode::InvalidArgument,
-                "this is not a unique id of this meshccl; create one on one rank and copy all 128 "
-                "bytes to the others");
-  }
+  const IdContents contents = contents_of({id.bytes.data(), id.bytes.size()});
   return {rank, size, contents.key(), {}, 0, addresses_to_call(contents)};
 }
 
 control::Invitation invitation_from_store(Store& store, int rank, int size) {
   check_rank_and_size(rank, size);
   if (size == 1) return {.rank = 0};
-  // In hexadecimal, since some stores take only text.
-  UniqueId id;
-  auto* const bytes = reinterpret_cast<unsigned char*>(id.bytes.data());
+  // A store has room for all of the root's addresses. Some take only text, hence hexadecimal.
+  IdContents contents;
   if (rank == 0) {
-    id = start_root({});
-    char text[2 * sizeof id.bytes + 1];
-    store.set(kIdKeyInStore, ::sodium_bin2hex(text, sizeof text, bytes, id.bytes.size()));
+    contents = start_root({});
+    const std::string bytes = control::encode(contents);
+    std::string text(2 * bytes.size() + 1, '\0');
+    store.set(kIdKeyInStore,
+              ::sodium_bin2hex(text.data(), text.size(),
+                               reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size()));
   } else {
     const std::string text = store.get(kIdKeyInStore);
-    if (::sodium_hex2bin(bytes, id.bytes.size(), text.data(), text.size(), nullptr, nullptr,
-                         nullptr) != 0) {
-      id = {};
+    std::string bytes(text.size() / 2, '\0');
+    if (::sodium_hex2bin(reinterpret_cast<unsigned char*>(bytes.data()), bytes.size(), text.data(),
+                         text.size(), nullptr, nullptr, nullptr) != 0) {
+      bytes.clear();
     }
+    contents = contents_of(bytes);
   }
-  return invitation_from_id(id, rank, size);
+  std::vector<os::SocketAddress> addresses = addresses_to_call(contents);
+  add_master_address(addresses, contents);
+  return {rank, size, contents.key(), {}, 0, std::move(addresses)};
 }
 
 }  // namespace meshccl::join
 
 namespace meshccl {
 
-UniqueId UniqueId::create() { return join::start_root({}); }
+UniqueId UniqueId::create() { return join::id_of(join::start_root({})); }
 
-UniqueId UniqueId::create_on(const join::InterfaceFilter& use) { return join::start_root(use); }
+UniqueId UniqueId::create_on(const join::InterfaceFilter& use) {
+  return join::id_of(join::start_root(use));
+}
 
 UniqueId UniqueId::at(const std::string& root) {
   join::parse_root(root, "the root");
