@@ -30,7 +30,7 @@ find_program(PATCHELF patchelf REQUIRED)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN meshccl
-                    native/array.cpp native/handle.cpp native/module.cpp)
+                    native/array.cpp native/handle.cpp native/module.cpp native/streams.cpp)
 target_compile_options(_core PRIVATE -Wall -Wextra)
 target_link_libraries(_core PRIVATE meshccl::meshccl)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib" UNITY_BUILD ON)

@@ -8,6 +8,7 @@ from tests.support.jobs import run
 from tests.support.rigs import BUILD, ROOT
 
 RANKS = Path(__file__).parent / "ranks"
+FAKE_CUDA = {"LD_LIBRARY_PATH": BUILD / "lib/fake_cuda"}
 
 
 def torch_python(*version):
@@ -24,8 +25,9 @@ def clean_environment(python, folder, requirement):
     return folder / "bin"
 
 
-def assert_all_checks_passed(program, output, ranks):
+def assert_all_checks_passed(program, output, ranks, but=None):
     checks = re.findall(r"^def (check_\w+)", program.read_text(), re.MULTILINE)
+    checks = [name for name in checks if not (but and re.search(but, name))]
     assert checks
     assert {name: output.count(f"passed {name}\n") for name in checks} == dict.fromkeys(
         checks, ranks

@@ -4,10 +4,13 @@ import re
 
 import pytest
 
-from tests.python.environments import RANKS, assert_all_checks_passed, torch_python
+from tests.python.environments import FAKE_CUDA, RANKS, assert_all_checks_passed, torch_python
 from tests.support.jobs import run, run_lab, run_local
 
 BACKEND = RANKS / "backend.py"
+STREAMS = RANKS / "streams.py"
+# A stand-in for a CUDA tensor is pageable memory, which a Spark's GPU reaches.
+STAND_INS = FAKE_CUDA | {"FAKE_CUDA_PROFILE": "spark"}
 
 
 def check_backend(python, device):
@@ -47,6 +50,21 @@ def test_backend(python):
 
 
 @pytest.mark.python
+def test_backend_with_stand_ins_for_cuda_tensors(python):
+    env = STAND_INS | {"GLOO_SOCKET_IFNAME": "lo"}
+    result = run_local(3, [python, BACKEND, "cuda"], env=env, timeout=600)
+    assert_all_checks_passed(BACKEND, result.stdout, 3, but="dtensor|ddp")
+    assert "fake CUDA" not in result.stderr
+
+
+@pytest.mark.python
+def test_stream_order_with_stand_ins(python):
+    result = run_local(2, [python, STREAMS], env=STAND_INS)
+    assert_all_checks_passed(STREAMS, result.stdout, 2)
+    assert "fake CUDA" not in result.stderr
+
+
+@pytest.mark.python
 def test_joining_and_leaving(python):
     check_lifetime(python)
 
@@ -77,4 +95,4 @@ def test_oldest_pytorch():
 @pytest.mark.gpu
 def test_cuda_tensors(gpu, python):
     check_backend(python, "cuda")
-    assert run_local(2, [python, RANKS / "streams.py"]).stdout.count("in stream order") == 2
+    assert_all_checks_passed(STREAMS, run_local(2, [python, STREAMS]).stdout, 2)

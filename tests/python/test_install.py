@@ -81,9 +81,9 @@ def test_tensor_parallel_layer_with_the_installed_library(tmp_path, prefix):
 
 
 @pytest.mark.gpu
-def test_gpu_staging_example(request, tmp_path, prefix):
+def test_gpu_all_reduce_example(request, tmp_path, prefix):
     if not shutil.which("nvcc"):
         pytest.skip("nvcc is not installed")
-    program = build_example(tmp_path, prefix, "-DWITH_CUDA=ON") / "gpu_staging"
+    program = build_example(tmp_path, prefix, "-DWITH_CUDA=ON") / "gpu_all_reduce"
     request.getfixturevalue("gpu")  # Without one, the example has at least been compiled.
     assert run_local(2, [program]).stdout.count(": 0 wrong values") == 2

@@ -37,8 +37,11 @@ nb::ndarray<nb::ro> import_array(nb::handle object, bool writable) {
   return array;
 }
 
-void require_host(const nb::ndarray<nb::ro>& array, nb::handle object) {
+void require_reachable(const nb::ndarray<nb::ro>& array, nb::handle object, bool on_stream) {
   const int device = array.device_type();
+  const bool on_gpu =
+      device == nb::device::cuda::value || device == nb::device::cuda_managed::value;
+  if (on_gpu && on_stream) return;
   if (device == nb::device::cpu::value || device == nb::device::cuda_host::value ||
       device == nb::device::rocm_host::value) {
     return;
@@ -47,7 +50,7 @@ void require_host(const nb::ndarray<nb::ro>& array, nb::handle object) {
                                ? nb::str(nb::handle(object.attr("device"))).c_str()
                                : "of DLPack type " + std::to_string(device);
   refuse_array("this " + describe(object) + " is on device " + name +
-               ": copy it to host memory, or use the PyTorch backend, which does that");
+               (on_gpu ? ": make the call through on_stream()" : ": copy it to host memory"));
 }
 
 DataType element_type(nb::dlpack::dtype dtype, nb::handle object) {
@@ -95,16 +98,17 @@ bool is_c_contiguous(const nb::ndarray<nb::ro>& array) {
 
 }  // namespace
 
-Array::Array(nb::handle object, bool writable, std::optional<DataType> type)
+Array::Array(nb::handle object, bool writable, std::optional<DataType> type, bool on_stream)
     : array_(import_array(object, writable)),
       type_(type ? *type : element_type(array_.dtype(), object)),
       is_complex_(!type && static_cast<Code>(array_.dtype().code) == Code::Complex) {
-  require_host(array_, object);
+  require_reachable(array_, object, on_stream);
   if (array_.nbytes() % size_of(type_) != 0) {
     refuse_array(std::to_string(array_.nbytes()) + " bytes do not divide into elements of " +
                  std::to_string(size_of(type_)));
   }
   if (array_.size() == 0 || is_c_contiguous(array_)) return;
+  if (on_stream) refuse_array("an array on a CUDA stream must be C-contiguous; copy it first");
   // An output is packed too, because a call may leave part of it alone.
   packed_.resize(array_.nbytes());
   copy(Direction::Pack);

@@ -1,4 +1,4 @@
-// A Python array, seen as the flat host memory that a call needs.
+// A Python array, seen as the flat memory that a call needs.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -16,8 +16,9 @@ namespace nb = nanobind;
 /// strided one is copied here, and back by write_back().
 class Array {
  public:
-  /// `type` reads the bytes as that type in place of the array's own.
-  Array(nb::handle object, bool writable, std::optional<DataType> type);
+  /// `type` reads the bytes as that type in place of the array's own. An array for a call on
+  /// a CUDA stream may lie on a GPU, and must be C-contiguous.
+  Array(nb::handle object, bool writable, std::optional<DataType> type, bool on_stream);
 
   std::uintptr_t address() const;
   std::size_t count() const { return array_.nbytes() / size_of(type_); }

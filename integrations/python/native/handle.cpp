@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <future>
+#include <tuple>
 #include <utility>
 
 namespace meshccl::python {
@@ -41,6 +43,27 @@ bool wait_interruptibly(Request& request, const std::weak_ptr<Communicator>& com
   }
 }
 
+/// As CudaCommunicator::synchronize, but a signal aborts it, and so does the end of `grace`.
+void synchronize_interruptibly(CudaCommunicator& cuda, std::optional<double> grace) {
+  const auto start = Clock::now();
+  auto done = std::async(std::launch::async, [&] { cuda.synchronize(); });
+  for (;;) {
+    {
+      const nb::gil_scoped_release unlocked;
+      if (done.wait_for(kSignalPeriod) == std::future_status::ready) return done.get();
+      if (grace && seconds_since(start) >= *grace)
+        cuda.abort("it was closed with a call still in flight");
+    }
+    if (PyErr_CheckSignals() == 0) continue;
+    {
+      const nb::gil_scoped_release unlocked;
+      cuda.abort("a wait was interrupted by a signal");
+      done.wait();
+    }
+    throw nb::python_error();
+  }
+}
+
 }  // namespace
 
 Flight::Flight(Request request, std::weak_ptr<Communicator> communicator, nb::object buffers)
@@ -74,7 +97,9 @@ bool Flight::ended() {
 }
 
 Handle::Handle(Communicator communicator)
-    : communicator_(std::make_shared<Communicator>(std::move(communicator))), owner_(getpid()) {}
+    : communicator_(std::make_shared<Communicator>(std::move(communicator))),
+      streams_(std::make_shared<Streams>(communicator_)),
+      owner_(getpid()) {}
 
 std::shared_ptr<Communicator> Handle::get() const {
   if (!communicator_) throw Error(ErrorCode::InvalidUsage, "this communicator has been closed");
@@ -111,15 +136,79 @@ std::shared_ptr<Flight> Handle::start(const Call& call, nb::object buffers) {
       std::make_shared<Flight>(std::move(request), communicator, std::move(buffers)));
 }
 
+template <class Function>
+void Handle::with_streams(const Function& function) const {
+  if (!streams_ || streams_->if_open() == nullptr) return;
+  auto shared = streams_;
+  const nb::gil_scoped_release unlocked;
+  const auto streams =
+      std::move(shared);  // If this is the last reference, it goes without the GIL.
+  function(*streams->if_open());
+}
+
+void Handle::enqueue(int device, std::span<CudaCall> group) const {
+  get();
+  auto shared = streams_;
+  const nb::gil_scoped_release unlocked;
+  const auto streams = std::move(shared);
+  for (CudaCall& member : group) member.communicator = &streams->open(device);
+  CudaCommunicator::enqueue(group);
+}
+
+void Handle::synchronize() const {
+  get();
+  const auto streams = streams_;
+  if (CudaCommunicator* cuda = streams->if_open()) synchronize_interruptibly(*cuda, std::nullopt);
+}
+
+void Handle::check_streams() const {
+  if (error_at_close_) std::rethrow_exception(error_at_close_);
+  if (!streams_) return;
+  if (const CudaCommunicator* cuda = streams_->if_open()) cuda->check();
+  if (communicator_) communicator_->check();
+}
+
+void Handle::abort(const std::string& reason) const {
+  const auto communicator = get();
+  with_streams([&](CudaCommunicator& cuda) { cuda.abort(reason); });
+  communicator->abort(reason);
+}
+
+void Handle::set_timeout(std::chrono::milliseconds timeout) const {
+  get()->set_timeout(timeout);
+  with_streams([&](CudaCommunicator& cuda) { cuda.set_timeout(timeout); });
+}
+
+Communicator Handle::shrink(std::span<const int> excluded) const {
+  const auto communicator = get();
+  // A program that shrinks has seen the failure, so the streams that it holds may go on.
+  with_streams([](CudaCommunicator& cuda) {
+    try {
+      cuda.check();
+    } catch (const Error&) {
+      cuda.abandon();
+    }
+  });
+  const nb::gil_scoped_release unlocked;
+  return communicator->shrink(excluded);
+}
+
 void Handle::close(std::optional<double> grace) {
   auto communicator = std::move(communicator_);
+  auto streams = std::move(streams_);
   if (!communicator) return;
   if (getpid() != owner_) {
     // A forked child has no progress thread, and must not say goodbye in its parent's name.
-    static_cast<void>(new std::pair(std::move(communicator), std::move(flights_)));
+    static_cast<void>(
+        new std::tuple(std::move(communicator), std::move(streams), std::move(flights_)));
     return;
   }
   const auto start = Clock::now();
+  try {
+    if (CudaCommunicator* cuda = streams->if_open()) synchronize_interruptibly(*cuda, grace);
+  } catch (const Error&) {
+    error_at_close_ = std::current_exception();
+  }
   for (const auto& flight : std::exchange(flights_, {})) {
     try {
       if (flight->wait(grace ? std::optional(*grace - seconds_since(start)) : grace)) continue;
@@ -130,6 +219,7 @@ void Handle::close(std::optional<double> grace) {
     }
   }
   const nb::gil_scoped_release unlocked;
+  streams.reset();
   communicator.reset();
 }
 

@@ -10,6 +10,9 @@
 #include <memory>
 #include <meshccl/meshccl.hpp>
 #include <optional>
+#include <span>
+
+#include "streams.hpp"
 
 namespace meshccl::python {
 
@@ -45,11 +48,26 @@ class Handle {
   std::shared_ptr<Communicator> get() const;
   void run(const Call& call) const;
   std::shared_ptr<Flight> start(const Call& call, nb::object buffers);
+  /// Fills in each call's communicator. `device` is as in Streams::open.
+  void enqueue(int device, std::span<CudaCall> group) const;
+  /// Waits for the calls on CUDA streams.
+  void synchronize() const;
+  /// Throws the error that has ended those calls, also once the handle is closed.
+  void check_streams() const;
+  void abort(const std::string& reason) const;
+  void set_timeout(std::chrono::milliseconds timeout) const;
+  Communicator shrink(std::span<const int> excluded) const;
   /// Gives the calls in flight `grace` seconds, or else for ever, and then aborts them.
   void close(std::optional<double> grace);
 
  private:
+  /// Calls `function` with the CudaCommunicator, if there is one, and without the GIL.
+  template <class Function>
+  void with_streams(const Function& function) const;
+
   std::shared_ptr<Communicator> communicator_;
+  std::shared_ptr<Streams> streams_;
+  std::exception_ptr error_at_close_;
   /// A C++ Request blocks when it is dropped, but Python code drops a send that it will never wait
   /// for. So each flight also stays here until it has ended.
   std::deque<std::shared_ptr<Flight>> flights_;

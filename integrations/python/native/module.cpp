@@ -4,6 +4,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -78,12 +79,15 @@ void all_reduce_in_place(const Handle& handle, std::uintptr_t address, std::size
                        count, type, op, 1));
 }
 
-std::shared_ptr<Flight> start_call(Handle& handle, nb::object buffers, std::uint8_t collective,
-                                   std::uintptr_t input, std::size_t input_count,
-                                   std::uintptr_t output, std::size_t output_count,
-                                   std::uint8_t type, std::uint8_t op, double scalar, int peer,
-                                   std::uint32_t tag, const Counts& input_counts,
-                                   const Counts& output_counts, bool at_most) {
+/// As `Arguments` in _calls.py.
+using Arguments =
+    std::tuple<std::uint8_t, std::uintptr_t, std::size_t, std::uintptr_t, std::size_t, std::uint8_t,
+               std::uint8_t, double, int, std::uint32_t, Counts, Counts, bool>;
+
+/// The call points into `arguments`.
+Call call_of(const Arguments& arguments) {
+  const auto& [collective, input, input_count, output, output_count, type, op, scalar, peer, tag,
+               input_counts, output_counts, at_most] = arguments;
   Call call = make_call(collective, input, input_count, output, output_count, type, op, scalar);
   call.peer = peer;
   call.tag = tag;
@@ -91,7 +95,22 @@ std::shared_ptr<Flight> start_call(Handle& handle, nb::object buffers, std::uint
   if (output_counts) call.output_blocks.counts = *output_counts;
   call.variable = input_counts || output_counts;
   call.at_most = at_most;
-  return handle.start(call, std::move(buffers));
+  return call;
+}
+
+std::shared_ptr<Flight> start_call(Handle& handle, nb::object buffers, const Arguments& arguments) {
+  return handle.start(call_of(arguments), std::move(buffers));
+}
+
+void enqueue_calls(const Handle& handle, int device, std::uintptr_t stream,
+                   const std::vector<Arguments>& calls, std::uintptr_t scalar) {
+  std::vector<CudaCall> group;
+  group.reserve(calls.size());
+  for (const Arguments& arguments : calls) {
+    group.push_back({nullptr, call_of(arguments), reinterpret_cast<CUstream_st*>(stream),
+                     reinterpret_cast<const void*>(scalar)});
+  }
+  handle.enqueue(device, group);
 }
 
 /// Calls `function` on the handle's communicator without the GIL.
@@ -156,6 +175,10 @@ void bind_joining(nb::module_& module) {
     const UniqueId id = UniqueId::create();
     return nb::bytes(id.bytes.data(), id.bytes.size());
   });
+  module.def("id_at", [](const std::string& root) {
+    const UniqueId id = UniqueId::at(root);
+    return nb::bytes(id.bytes.data(), id.bytes.size());
+  });
   module.def(
       "from_env",
       [](std::optional<double> timeout) {
@@ -187,6 +210,9 @@ void bind_handle(nb::module_& module) {
       .def_prop_ro("size", [](const Handle& handle) { return handle.get()->size(); })
       .def("all_reduce", &all_reduce_in_place)
       .def("start", &start_call)
+      .def("enqueue", &enqueue_calls)
+      .def("synchronize", &Handle::synchronize)
+      .def("check_streams", &Handle::check_streams)
       .def("probe",
            [](const Handle& handle, std::uint32_t tag) { return handle.get()->probe(tag); })
       .def("split", &split)
@@ -197,15 +223,17 @@ void bind_handle(nb::module_& module) {
            })
       .def("shrink",
            [](const Handle& handle, const std::vector<int>& excluded) {
-             return Handle(unlocked(handle, [&](Communicator& c) { return c.shrink(excluded); }));
+             return Handle(handle.shrink(excluded));
            })
       .def("failed_ranks", [](const Handle& handle) { return handle.get()->failed_ranks(); })
-      .def("abort", [](const Handle& handle, const std::string& why) { handle.get()->abort(why); })
-      .def("check", [](const Handle& handle) { handle.get()->check(); })
-      .def("set_timeout",
-           [](const Handle& handle, double seconds) {
-             handle.get()->set_timeout(to_milliseconds(seconds));
+      .def("abort", &Handle::abort)
+      .def("check",
+           [](const Handle& handle) {
+             handle.get();
+             handle.check_streams();
            })
+      .def("set_timeout", [](const Handle& handle,
+                             double seconds) { handle.set_timeout(to_milliseconds(seconds)); })
       .def("register", &register_array)
       .def("explain", &explain)
       .def("topology", [](const Handle& handle) { return handle.get()->topology(); })
@@ -221,9 +249,11 @@ void bind_module(nb::module_& module) {
 
   nb::class_<Array>(module, "Array")
       .def("__init__",
-           [](Array* self, nb::handle object, bool writable, std::optional<std::uint8_t> type) {
+           [](Array* self, nb::handle object, bool writable, std::optional<std::uint8_t> type,
+              bool on_stream) {
              new (self) Array(object, writable,
-                              type ? std::optional(static_cast<DataType>(*type)) : std::nullopt);
+                              type ? std::optional(static_cast<DataType>(*type)) : std::nullopt,
+                              on_stream);
            })
       .def_prop_ro("address", &Array::address)
       .def_prop_ro("count", &Array::count)

@@ -11,6 +11,8 @@ from against_gloo import check_results_equal_gloo  # noqa: F401
 from checks import raises, run_checks
 from torch.distributed import ReduceOp
 
+MINUTE = timedelta(minutes=1)
+
 
 def data(rank, device, count=12):
     return (torch.arange(count, device=device) * (rank + 2) % 7 + rank).float()
@@ -109,6 +111,16 @@ def check_point_to_point(device):
     assert torch.equal(inbox[:, 0], data(before + 2, device, 100_000))
     assert torch.equal(inbox[:, 1], data(before + 1, device, 100_000))
 
+    # A receive that waits holds up none from another rank, nor one from this rank itself.
+    late = dist.irecv(inbox[:3, 0], after)
+    for peer, source in ((after, before), (RANK, RANK)):
+        dist.isend(data(RANK, device, 3), peer)
+        dist.irecv(inbox[:3, 1], source).wait()
+        assert torch.equal(inbox[:3, 1], data(source, device, 3))
+    dist.send(data(RANK, device, 3), before)
+    late.wait()
+    assert torch.equal(inbox[:3, 0], data(after, device, 3))
+
 
 def check_receiving_from_any_rank(device):
     inboxes = torch.zeros(SIZE - 1, 100_000, device=device)
@@ -202,6 +214,31 @@ def check_ddp_with_unused_and_sparse_parameters(device):
     torch.testing.assert_close(gradients(ddp, [[RANK, 8]]), alone)
 
 
+def check_ddp_with_uneven_inputs(device):
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1, device=device))
+    with model.join(divide_by_initial_world_size=False):
+        for step in range(RANK + 1):
+            model.zero_grad()
+            model(torch.full((1, 2), 6.0 * RANK, device=device)).sum().backward()
+            active = range(step, SIZE)
+            assert model.module.weight.grad.tolist() == [[6 * sum(active) / len(active)] * 2]
+
+
+def check_the_profiler_sees_each_call(device):
+    values = data(RANK, device)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as trace:
+        dist.all_reduce(values)
+        dist.broadcast(values, 0, async_op=True).wait()
+        work = dist.isend(values, (RANK + 1) % SIZE)
+        dist.recv(torch.empty_like(values), (RANK - 1) % SIZE)
+        work.wait()
+        dist.barrier()
+    seen = [event.name for event in trace.events() if event.name.startswith("meshccl:")]
+    assert seen == [
+        f"meshccl:{name}" for name in ("all_reduce", "broadcast", "send", "recv", "barrier")
+    ]
+
+
 def check_refusals_name_the_cause(device):
     values = data(RANK, device)
     for call, pattern in [
@@ -209,6 +246,8 @@ def check_refusals_name_the_cause(device):
         (lambda: dist.all_reduce(values.to(torch.float8_e4m3fnuz)), "float8_e4m3fnuz"),
         (lambda: dist.all_reduce(values, ReduceOp.BAND), "float"),
         (lambda: dist.reduce(values * 1j, 0, ReduceOp.MAX), "complex64"),
+        (lambda: dist.all_reduce(values[:1].expand(4), async_op=True), "expanded"),
+        (lambda: dist.irecv(values[:1].expand(4), (RANK + 1) % SIZE), "expanded"),
         (lambda: dist.broadcast(values.to_sparse(), 0), "sparse"),
         (lambda: dist.all_gather([values], values), f"{SIZE} ranks"),
         (lambda: dist.all_gather_into_tensor(values.long(), values), "float32.*int64"),
@@ -224,9 +263,13 @@ def check_timeouts(device):
     group = dist.new_group(timeout=timedelta(milliseconds=200))
     patient, options = dist.new_group(), dist.BarrierOptions()
     options.timeout = timedelta(milliseconds=200)
+    hasty = dist.new_group()
     if RANK == 0:
         with raises(TimeoutError, "rank"):
-            dist.all_reduce(data(RANK, device), group=group)
+            hasty.monitored_barrier(timedelta(0))
+        with raises(TimeoutError, "ranks? [12]"):
+            dist.all_reduce(data(RANK, device), group=group, async_op=True).wait(MINUTE)
+        dist.destroy_process_group(group)  # A failed call holds its CUDA stream until then.
         with raises(TimeoutError, "rank"):
             patient.barrier(options).wait()
     dist.barrier()
@@ -234,6 +277,8 @@ def check_timeouts(device):
 
 def check_a_dead_peer_is_named(device):
     last = SIZE - 1
+    if device == "cuda":
+        device = "cpu"  # On a stream no call raises; streams.py has that case.
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(12, 1, device=device))
     if last == RANK:
         for peer in range(last):
@@ -250,6 +295,12 @@ def check_a_dead_peer_is_named(device):
 
 warnings.simplefilter("ignore", FutureWarning)  # Deprecated calls are tested too.
 torch.set_num_threads(1)
+if os.environ.get("FAKE_CUDA_PROFILE"):
+    import stand_ins
+
+    stand_ins.install()
+    # These run in PyTorch's C++, where a stand-in is a CPU tensor.
+    del check_dtensor, check_ddp_with_unused_and_sparse_parameters, check_ddp_with_uneven_inputs
 assert "meshccl" not in sys.modules
 dist.init_process_group("meshccl")
 RANK, SIZE = dist.get_rank(), dist.get_world_size()

@@ -1,5 +1,7 @@
 """Joining and leaving through PyTorch, on two ranks."""
 
+import os
+import socket
 import time
 import weakref
 from datetime import timedelta
@@ -50,9 +52,25 @@ def check_a_backend_for_each_device():
     dist.destroy_process_group()
 
 
+def check_the_root_is_where_meshccl_root_says():
+    if RANK == 0:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            STORE.set("port", str(probe.getsockname()[1]))
+    os.environ["MESHCCL_ROOT"] = f"127.0.0.1:{STORE.get('port').decode()}"
+    for attempt in ("root", "root again"):
+        join("meshccl", attempt)
+        assert_works()
+        dist.destroy_process_group()
+    os.environ["MESHCCL_ROOT"] = "no port"
+    with raises(ValueError, "no port"):
+        join("meshccl", "bad root")
+    dist.distributed_c10d._world.group_count = 0
+    del os.environ["MESHCCL_ROOT"]
+
+
 def check_exit_with_a_call_in_flight():
     join("meshccl", "exit")
-    time.sleep(0.2 * RANK)
+    time.sleep(6 * RANK)  # Longer than a communicator's own grace at exit.
     future = dist.all_reduce(torch.ones(1 << 20), async_op=True).get_future()
     future.then(lambda done: print(f"the last sum is {done.value()[0].sum().item():.0f}"))
 

@@ -10,6 +10,7 @@ from . import _core
 from ._calls import Calls, Request, view
 from ._communicator import Communicator, Explanation, Link, Store, unique_id
 from ._errors import Error, InvalidArgumentError, InvalidUsageError, RemoteError, TimedOutError
+from ._streams import StreamCalls
 
 __all__ = [
     "Calls",
@@ -22,6 +23,7 @@ __all__ = [
     "RemoteError",
     "Request",
     "Store",
+    "StreamCalls",
     "TimedOutError",
     "library_dir",
     "unique_id",

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from . import _core
 from ._codes import (
@@ -21,6 +21,9 @@ from ._errors import InvalidArgumentError
 
 Result = TypeVar("Result")
 Counts = Sequence[int] | None
+# A call as the native module takes it: the collective; the input's address and count; the output's;
+# type, operator and scalar; peer and tag; the input's and the output's blocks; and `at_most`.
+Arguments = tuple[int, int, int, int, int, int, int, float, int, int, Counts, Counts, bool]
 
 
 class _View(NamedTuple):
@@ -33,23 +36,9 @@ def view(array: object, dtype: DataType) -> object:
     return _View(array, look_up(DATA_TYPES, dtype, "dtype"))
 
 
-def borrow(array: object, writable: bool) -> _core.Array:
-    if isinstance(array, _View):
-        return _core.Array(array.array, writable, array.type)
-    return _core.Array(array, writable, None)
-
-
-def _borrow_pair(array: object, out: object) -> tuple[_core.Array | None, _core.Array | None]:
-    target = None if out is None else borrow(out, True)
-    if array is out:
-        return target, target
-    source = None if array is None else borrow(array, False)
-    if source and target and source.type != target.type:
-        names = list(DATA_TYPES)
-        raise InvalidArgumentError(
-            f"the input is {names[source.type]} but the output is {names[target.type]}"
-        )
-    return source, target
+def unwrap(array: object) -> tuple[Any, int | None]:
+    """The array itself, and the type that view() gave it."""
+    return array if isinstance(array, _View) else (array, None)
 
 
 def _op_code(op: Op, scale: float | None, is_complex: bool) -> int:
@@ -78,10 +67,10 @@ class Request:
 
     __slots__ = ("_flight", "_parts", "_target")
 
-    def __init__(self, flight: _core.Flight, target: _core.Array | None, parts: int) -> None:
+    def __init__(self, flight: _core.Flight, target: _core.Array | None) -> None:
         self._flight = flight
         self._target = target
-        self._parts = parts
+        self._parts = 2 if target and target.is_complex else 1
 
     def wait(self, timeout: float | None = None) -> bool:
         """False if the call is still in flight after `timeout` seconds; it carries on."""
@@ -103,7 +92,7 @@ class Request:
 
 
 class Calls(ABC, Generic[Result]):
-    """The calls of a communicator, which block, and of its `start`, which return a Request.
+    """The calls of a communicator, which block, and those of its `start` and `on_stream()`.
 
     An array is any object with DLPack or the buffer protocol, read flat in C order. `counts` gives
     each rank's block in elements where they differ; if one rank passes it, all must. `scale`
@@ -113,7 +102,27 @@ class Calls(ABC, Generic[Result]):
     _handle: _core.Handle
 
     @abstractmethod
-    def _finish(self, request: Request) -> Result: ...
+    def _submit(
+        self, call: Arguments, source: _core.Array | None, target: _core.Array | None
+    ) -> Result: ...
+
+    def _borrow(self, array: object, writable: bool) -> _core.Array:
+        source, data_type = unwrap(array)
+        return _core.Array(source, writable, data_type, False)
+
+    def _borrow_pair(
+        self, array: object, out: object
+    ) -> tuple[_core.Array | None, _core.Array | None]:
+        target = None if out is None else self._borrow(out, True)
+        if array is out:
+            return target, target
+        source = None if array is None else self._borrow(array, False)
+        if source and target and source.type != target.type:
+            names = list(DATA_TYPES)
+            raise InvalidArgumentError(
+                f"the input is {names[source.type]} but the output is {names[target.type]}"
+            )
+        return source, target
 
     def all_reduce(
         self, array: object, out: object = None, *, op: Op = "sum", scale: float | None = None
@@ -201,7 +210,7 @@ class Calls(ABC, Generic[Result]):
         out_counts: Counts = None,
         at_most: bool = False,
     ) -> Result:
-        source, target = _borrow_pair(array, out)
+        source, target = self._borrow_pair(array, out)
         either = source or target
         if either is None and collective != "barrier":
             raise InvalidArgumentError(f"{collective} needs an array, not None")
@@ -209,8 +218,7 @@ class Calls(ABC, Generic[Result]):
             raise InvalidArgumentError(f"tag {tag} is not between 0 and 2**32 - 1")
         parts = 2 if either and either.is_complex else 1
         handle = self._handle
-        flight = handle.start(
-            (source, target),
+        call = (
             COLLECTIVES[collective],
             source.address if source else 0,
             source.count if source else 0,
@@ -225,4 +233,4 @@ class Calls(ABC, Generic[Result]):
             _real_counts(out_counts, parts, handle.size),
             at_most,
         )
-        return self._finish(Request(flight, target, parts))
+        return self._submit(call, source, target)

@@ -10,9 +10,10 @@ from typing import Protocol
 
 from . import _core
 from ._blocking import interruptibly
-from ._calls import Calls, Request, borrow
+from ._calls import Arguments, Calls, Request
 from ._codes import COLLECTIVES, DATA_TYPES, Collective, DataType, look_up
 from ._errors import InvalidArgumentError
+from ._streams import StreamCalls
 
 # How long calls in flight may delay a close that nobody asked for: enough for a last send to be
 # taken, while a receive that nobody will match does not hold the process for its whole timeout.
@@ -85,8 +86,10 @@ class _Starter(Calls[Request]):
         self._owner = owner  # Which closes when its last reference goes.
         self._handle = owner._handle
 
-    def _finish(self, request: Request) -> Request:
-        return request
+    def _submit(
+        self, call: Arguments, source: _core.Array | None, target: _core.Array | None
+    ) -> Request:
+        return Request(self._handle.start((source, target), call), target)
 
 
 class Communicator(Calls[None]):
@@ -128,8 +131,17 @@ class Communicator(Calls[None]):
         """The same calls without the wait: `request = world.start.all_reduce(array)`."""
         return _Starter(self)
 
-    def _finish(self, request: Request) -> None:
-        request.wait()
+    def on_stream(self, stream: object = 0) -> StreamCalls:
+        """The same calls on GPU arrays: `world.on_stream(stream).all_reduce(array)`.
+
+        `stream` is one of PyTorch or CuPy, or an address; 0 is CUDA's null stream.
+        """
+        return StreamCalls(self, stream)
+
+    def _submit(
+        self, call: Arguments, source: _core.Array | None, target: _core.Array | None
+    ) -> None:
+        Request(self._handle.start((source, target), call), target).wait()
 
     def probe(self, tag: int = 0) -> int | None:
         """A rank whose send with this tag has arrived and has no receive yet. Never blocks."""
@@ -158,7 +170,7 @@ class Communicator(Calls[None]):
         return self._handle.failed_ranks()
 
     def abort(self, reason: str = "") -> None:
-        """Fails the calls in flight and all later ones, on every rank."""
+        """Fails the calls in flight and all later ones, on every rank, and frees their streams."""
         self._handle.abort(reason)
 
     def check(self) -> None:
@@ -171,7 +183,7 @@ class Communicator(Calls[None]):
 
     def register(self, array: object) -> object:
         """Lets RDMA links move `array` with no copy, for as long as the result is kept."""
-        borrowed = borrow(array, True)
+        borrowed = self._borrow(array, True)
         if borrowed.is_strided:
             raise InvalidArgumentError("only a C-contiguous array can be registered")
         return self._handle.register(borrowed)

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from .. import Error, TimedOutError, _core
+from .. import TimedOutError, _core
 
 # The pause between looks doubles from the first to the second, so a long wait costs little CPU.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 50e-6, 5e-3
@@ -24,7 +24,7 @@ class AnySource:
         """Every receive of the group is posted under `matching`, so no two claim one send."""
         self.peer: int | None = None
         self._handle, self._tag, self._receive, self._matching = handle, tag, receive, matching
-        self._outcome: _core.Flight | Error
+        self._outcome: _core.Flight | RuntimeError
         self._decided = threading.Event()
         # A large send waits for its receive, so this must advance even if nobody waits here.
         if not self._look():
@@ -48,7 +48,7 @@ class AnySource:
                     )
                 time.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE)
-        except Error as error:
+        except RuntimeError as error:
             self._outcome = error
             self._decided.set()
 
@@ -60,6 +60,6 @@ class AnySource:
         except KeyboardInterrupt:
             self._handle.abort("a wait was interrupted by a signal")
             raise
-        if isinstance(self._outcome, Error):
+        if isinstance(self._outcome, RuntimeError):
             raise self._outcome
         return self._outcome.wait(None if seconds is None else start + seconds - time.monotonic())

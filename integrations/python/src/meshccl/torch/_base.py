@@ -4,27 +4,43 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import os
+import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
+from torch.autograd import profiler
 
 from .. import Communicator, Error, InvalidArgumentError, _core
 from .._codes import COLLECTIVES, SUM, Collective
 from .._communicator import close_handle
 from ._any_source import AnySource
-from ._staging import Staged, is_flat, may_overlap, plain
-from ._types import BYTE, element, reduction
+from ._call import Call
+from ._packing import CPU, may_overlap, needs_copy
+from ._streams import Enqueued, Streams
+from ._types import BYTE
 from ._work import Completer, Transfer, Work
 
 NO_TIME = timedelta(0)
 # Oldest first. This also keeps each group's Python half alive while only C++ refers to it.
 open_groups: list[GroupBase] = []
+
+
+def _profiled(call: Call) -> contextlib.AbstractContextManager[object]:
+    if profiler._is_profiler_enabled:
+        name = "recv" if call.collective == "receive" else call.collective
+        span: contextlib.AbstractContextManager[object] = profiler.record_function(
+            f"meshccl:{name}"
+        )
+        return span
+    return contextlib.nullcontext()
 
 
 class GroupBase(dist.ProcessGroup):
@@ -51,92 +67,118 @@ class GroupBase(dist.ProcessGroup):
         self.global_ranks = list(global_ranks)
         self._handle = communicator._handle
         self._store = store
+        self._process = os.getpid()
         self._name = self._description = ""
         self._completer = Completer()
         self._pending: dict[int, Work] = {}  # Collectives that have not ended, oldest first.
-        self._batch: list[Transfer] | None = None
+        # Under Join, DDP hands C++ the work that counts the active ranks, and drops it. PyTorch
+        # does not keep a Work's Python half alive, and C++ alone would wait on it for ever.
+        self._kept_for_ddp: deque[Work] = deque(maxlen=256)
+        self._batch: list[Work] | None = None
         self._matching = threading.Lock()
-        self._cuda_checked = False
+        self._streams: Streams | None = None
+        self._opening = threading.Lock()
         self.set_timeout(timeout)
         open_groups.append(self)
         # Registered after the communicator's own exit handler, so that it runs before it.
-        atexit.register(self._leave)
+        atexit.register(self._exit)
 
-    def _start(
+    def _collective(
         self,
         collective: Collective,
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
-        *,
-        op: Any = None,
-        peer: int | None = None,
-        tag: int = 0,
-        counts: Sequence[int] | None = None,
-        out_counts: Sequence[int] | None = None,
-    ) -> Transfer:
-        """Starts one call on the concatenated tensors; in place if both lists are one object."""
-        in_place = inputs is outputs
-        inputs = [plain(tensor) for tensor in inputs]
-        outputs = inputs if in_place else [plain(tensor) for tensor in outputs]
-        tensors = inputs if in_place else [*inputs, *outputs]
-        self._check(tensors)
-        code, scalar = (None, 1.0) if op is None else reduction(op)
-        data_type, parts = element(tensors[0].dtype, code) if tensors else (BYTE, 1)
-        uses_copies = len(inputs) > 1 or len(outputs) > 1 or not all(map(is_flat, tensors))
-        if collective in ("send", "receive"):
-            data_type, parts = BYTE, tensors[0].element_size()  # The two dtypes may differ.
-        elif self._pending:
-            self._wait_for_hazards(inputs, outputs, uses_copies)
+        options: Any,
+        **details: Any,
+    ) -> Work:
+        return self._run([Call(collective, inputs, outputs, **details)], outputs or inputs, options)
 
-        source = Staged(inputs) if inputs else None
-        target = source if in_place else Staged(outputs) if outputs else None
-        if source:
-            source.load()
-        # A broadcast has one buffer, which the root reads and the others write.
-        written = target or (source if collective == "broadcast" else None)
-        tag &= 0xFFFFFFFF
+    def _run(
+        self,
+        calls: Sequence[Call],
+        tensors: Sequence[Tensor],
+        options: Any,
+        earlier: Sequence[Transfer] = (),
+    ) -> Work:
+        """Starts collectives. `tensors` is the value of the work's future."""
+        if not calls:
+            return Work([], [], None)
+        with _profiled(calls[0]):
+            if gpu := next((call.gpu for call in calls if call.gpu), None):
+                enqueued = self._streams_on(gpu).collectives(calls, options.asyncOp)
+                return self._batched(Work([enqueued], list(tensors), None))
+            with self._call_timeout(options):
+                transfers = [self._start(call) for call in calls]
+            return self._work([*earlier, *transfers], tensors, options)
 
-        def launch(peer: int) -> _core.Flight:
-            return self._handle.start(
-                (source, target),
-                COLLECTIVES[collective],
-                source.host.data_ptr() if source else 0,
-                source.host.numel() * parts if source else 0,
-                written.host.data_ptr() if written else 0,
-                written.host.numel() * parts if written else 0,
-                data_type,
-                SUM if code is None else code,
-                scalar,
-                peer,
-                tag,
-                None if counts is None else [count * parts for count in counts],
-                None if out_counts is None else [count * parts for count in out_counts],
-                False,
-            )
+    def _start(self, call: Call) -> Transfer:
+        uses_copies = needs_copy(call.inputs, CPU) or needs_copy(call.outputs, CPU)
+        if self._pending:
+            self._wait_for_hazards(call.inputs, call.outputs, uses_copies)
+        source, target = call.pack(CPU)
+        flight = self._handle.start((source, target), call.arguments(source, target))
+        return Transfer(flight, call.inputs, call.outputs, target, uses_copies)
 
-        flight = self._match(launch, peer, tag) if collective == "receive" else launch(peer or 0)
-        transfer = Transfer(flight, inputs, outputs, target, uses_copies)
-        if self._batch is not None:
-            self._batch.append(transfer)
-        return transfer
+    def _transfer(self, call: Call, tensors: list[Tensor], any_source: bool = False) -> Work:
+        """Starts a send or a receive."""
+        named = call.peer
+        with _profiled(call):
+            # A stream cannot hold a send to itself until the receive comes, but the host can.
+            if call.gpu and (any_source or named != self._rank):
+                parts = self._transfer_on_stream(call, self._streams_on(call.gpu), any_source)
+            else:
+                source, target = call.pack(CPU)
+
+                def start(peer: int) -> _core.Flight:
+                    call.peer = peer
+                    return self._handle.start((source, target), call.arguments(source, target))
+
+                flight = self._match(call, start, any_source)
+                parts = [Transfer(flight, call.inputs, call.outputs, target, False)]
+
+        def source_rank() -> int | None:
+            if call.collective == "send":
+                return None
+            return cast(AnySource, cast(Transfer, parts[0]).flight).peer if any_source else named
+
+        return self._batched(Work(parts, tensors, None, source_rank))
+
+    def _transfer_on_stream(
+        self, call: Call, streams: Streams, any_source: bool
+    ) -> list[Transfer | Enqueued]:
+        """An empty message on the host announces each send to any receive from any rank."""
+        ready, enqueued = streams.ready(), Enqueued(self._handle)
+        if streams.is_capturing():
+            if any_source:
+                raise InvalidArgumentError("a receive from any rank cannot be captured; name one")
+            streams.transfer(call, call.peer, ready, enqueued)
+            return [enqueued]
+
+        def start(peer: int) -> _core.Flight:
+            kind = COLLECTIVES[call.collective]
+            notice = (kind, 0, 0, 0, 0, BYTE, SUM, 1.0, peer, call.tag, None, None, False)
+            flight = self._handle.start((), notice)
+            streams.transfer(call, peer, ready, enqueued)
+            return flight
+
+        flight = self._match(call, start, any_source)
+        return [Transfer(flight, (), (), None, False), enqueued] if any_source else [enqueued]
 
     def _match(
-        self, receive: Callable[[int], _core.Flight], peer: int | None, tag: int
+        self, call: Call, start: Callable[[int], _core.Flight], any_source: bool
     ) -> _core.Flight | AnySource:
-        if peer is None:
+        if any_source:
             seconds = self._timeout.total_seconds()
-            return AnySource(self._handle, tag, receive, self._matching, seconds)
+            return AnySource(self._handle, call.tag, start, self._matching, seconds)
         with self._matching:
-            return receive(peer)
+            return start(call.peer)
 
-    def _check(self, tensors: Sequence[Tensor]) -> None:
-        for tensor in tensors:
-            if tensor.dtype is not tensors[0].dtype:
-                raise InvalidArgumentError(
-                    f"one call cannot mix dtypes {tensors[0].dtype} and {tensor.dtype}"
-                )
-            if tensor.is_cuda and not self._cuda_checked:
+    def _streams_on(self, gpu: torch.device) -> Streams:
+        with self._opening:
+            if self._streams is None:
                 self._check_cuda_is_ours()
+                self._streams = Streams(self.communicator, gpu)
+            return self._streams
 
     def _check_cuda_is_ours(self) -> None:
         # A Python group replaces the whole group, so PyTorch drops any other backend in silence.
@@ -146,12 +188,11 @@ class GroupBase(dist.ProcessGroup):
                 f"meshccl cannot share a group with another backend ({config}); "
                 "make a group for each with new_group(backend=...)"
             )
-        self._cuda_checked = True
 
     def _wait_for_hazards(
         self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], uses_copies: bool
     ) -> None:
-        """The library orders calls on the same memory, but cannot see through a staged copy."""
+        """The library orders calls on the same memory, but cannot see through a packed copy."""
         for work in list(self._pending.values()):
             if any(
                 (uses_copies or earlier.uses_copies)
@@ -163,20 +204,12 @@ class GroupBase(dist.ProcessGroup):
             ):
                 work.wait()
 
-    def _collective(
-        self,
-        collective: Collective,
-        inputs: Sequence[Tensor],
-        outputs: Sequence[Tensor],
-        options: Any,
-        **details: Any,
-    ) -> Work:
-        with self._call_timeout(options):
-            transfer = self._start(collective, inputs, outputs, **details)
-        return self._work([transfer], outputs or inputs, options)
+    def _batched(self, work: Work) -> Work:
+        if self._batch is not None:
+            self._batch.append(work)
+        return work
 
     def _work(self, transfers: Sequence[Transfer], tensors: Sequence[Tensor], options: Any) -> Work:
-        """`tensors` is the value of the work's future."""
         # Lets go of the works that nobody waited for.
         while oldest := next(iter(self._pending.copy().values()), None):
             if not oldest.is_completed():
@@ -188,7 +221,7 @@ class GroupBase(dist.ProcessGroup):
         work.on_end = lambda: pending.pop(key, None)
         if not options.asyncOp:
             work.wait()
-        return work
+        return self._batched(work)
 
     def _drain(self) -> None:
         for work in list(self._pending.values()):
@@ -208,24 +241,41 @@ class GroupBase(dist.ProcessGroup):
 
     def set_timeout(self, timeout: timedelta) -> None:
         self.communicator.set_timeout(timeout.total_seconds())
+        if self._streams:
+            self._streams.set_timeout(timeout.total_seconds())
         self._timeout = timeout
 
     def abort(self) -> None:
         if self in open_groups:
-            self.communicator.abort("its process group was aborted")
-            self._leave()
+            reason = "its process group was aborted"
+            self.communicator.abort(reason)
+            if self._streams:
+                self._streams.abort(reason)
+            self._leave(patient=False)
 
     def shutdown(self) -> None:
-        with contextlib.suppress(Error):  # The works keep their errors.
-            self._drain()
-        self._leave()
+        self._leave(patient=True)
 
-    def _leave(self) -> None:
+    def _exit(self) -> None:
+        if os.getpid() != self._process:  # A forked child has no part in the calls.
+            return
+        # After an uncaught exception, the other ranks may never make the matching calls.
+        self._leave(patient=not hasattr(sys, "last_value"))
+
+    def _leave(self, patient: bool) -> None:
+        """If patient, it finishes every collective, however late the other ranks are."""
+        if patient and self in open_groups:
+            with contextlib.suppress(Error):  # The works keep their errors.
+                self._drain()
+                self._handle.synchronize()
         if self in open_groups:
             open_groups.remove(self)
-            atexit.unregister(self._leave)
+            atexit.unregister(self._exit)
+            if self._streams:
+                self._streams.close(patient)
             close_handle(self._handle)
             self._completer.stop()
+            self._kept_for_ddp.clear()
 
     def split_group(
         self,
@@ -252,8 +302,8 @@ class GroupBase(dist.ProcessGroup):
         self._batch = []
 
     def end_coalescing(self, device: torch.device) -> dist.Work:
-        transfers, self._batch = self._batch or [], None
-        return Work(transfers, [tensor for t in transfers for tensor in t.outputs], None)
+        works, self._batch = self._batch or [], None
+        return Work.of_all(works)
 
     _start_coalescing = start_coalescing
     _end_coalescing = end_coalescing

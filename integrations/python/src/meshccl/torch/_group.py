@@ -14,12 +14,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
+from torch.autograd import profiler
 
 from .. import InvalidArgumentError
 from .._codes import PREMUL_SUM, SUM, Collective
-from ._any_source import AnySource
 from ._base import NO_TIME, GroupBase
-from ._staging import is_flat
+from ._call import Call
+from ._packing import is_flat
 from ._types import OP_CODES, REAL_TYPES, reduction
 from ._work import Work, done
 
@@ -86,15 +87,20 @@ class ProcessGroupMeshccl(GroupBase):
             and type(tensor) is Tensor
             and tensor.layout is torch.strided
             and (data_type := REAL_TYPES.get(tensor.dtype)) is not None
+            and tensor.is_cpu
             and is_flat(tensor)
             and (op := OP_CODES[int(opts.reduceOp.op)]) != PREMUL_SUM
             and opts.timeout <= NO_TIME
+            and not profiler._is_profiler_enabled
         ):
             self._handle.all_reduce(tensor.data_ptr(), tensor.numel(), data_type, op)
             return done(tensors)
         if tensor.is_sparse:
             return self._allreduce_sparse(tensor, opts)
-        return self._collective("all_reduce", tensors, tensors, opts, op=opts.reduceOp)
+        work = self._collective("all_reduce", tensors, tensors, opts, op=opts.reduceOp)
+        if opts.asyncOp and tensor.numel() == 1:
+            self._kept_for_ddp.append(work)
+        return work
 
     def _allreduce_sparse(self, tensor: Tensor, opts: Any) -> dist.Work:
         """Gathers every rank's entries, and adds them up in rank order."""
@@ -116,6 +122,8 @@ class ProcessGroupMeshccl(GroupBase):
         total = torch.sparse_coo_tensor(indices, values, tensor.shape, check_invariants=True)
         with torch.no_grad():
             tensor.copy_(total.coalesce())
+        if tensor.is_cuda:
+            return Work([self._streams_on(tensor.device).here()], [tensor], None)
         return done([tensor])
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
@@ -181,12 +189,9 @@ class ProcessGroupMeshccl(GroupBase):
     def _each(
         self, collective: Collective, outputs: Tensors, inputs: Tensors, opts: Any, op: Any
     ) -> Work:
-        with self._call_timeout(opts):
-            transfers = [
-                self._start(collective, [input], [output], op=op)
-                for output, input in list(zip(outputs, inputs, strict=True))
-            ]
-        return self._work(transfers, outputs, opts)
+        pairs = zip(outputs, inputs, strict=True)
+        calls = [Call(collective, [input], [output], op=op) for output, input in pairs]
+        return self._run(calls, outputs, opts)
 
     @_short_forms(c10d.GatherOptions)
     def gather(self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Any) -> Work:
@@ -242,27 +247,25 @@ class ProcessGroupMeshccl(GroupBase):
     def barrier(self, opts: Any) -> Work:
         """Ends only after this rank's earlier collectives, as Gloo's does."""
         earlier = [t for work in list(self._pending.values()) for t in work.transfers]
-        with self._call_timeout(opts):
-            transfer = self._start("barrier", [], [])
-        return self._work([*earlier, transfer], [], opts)
+        if self._streams:
+            self._streams.join()
+        return self._run([Call("barrier", [], [])], [], opts, earlier)
 
     def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool = False) -> None:
         opts = c10d.BarrierOptions()
-        opts.asyncOp, opts.timeout = False, timeout
+        # Here a timeout of zero is no time at all, where elsewhere it is the group's.
+        opts.asyncOp, opts.timeout = False, max(timeout, timedelta(milliseconds=1))
         self.barrier(opts)
 
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work:
-        transfer = self._start("send", [_only(tensors)], [], peer=dstRank, tag=tag)
-        return Work([transfer], tensors, None)
+        return self._transfer(Call("send", [_only(tensors)], [], peer=dstRank, tag=tag), tensors)
 
     def recv(self, tensors: Tensors, srcRank: int, tag: int) -> Work:
-        transfer = self._start("receive", [], [_only(tensors)], peer=srcRank, tag=tag)
-        return Work([transfer], tensors, None, lambda: srcRank)
+        return self._transfer(Call("receive", [], [_only(tensors)], peer=srcRank, tag=tag), tensors)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
-        transfer = self._start("receive", [], [_only(tensors)], tag=tag)
-        flight = cast(AnySource, transfer.flight)
-        return Work([transfer], tensors, None, lambda: flight.peer)
+        call = Call("receive", [], [_only(tensors)], tag=tag)
+        return self._transfer(call, tensors, any_source=True)
 
     _allgather_base = all_gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced

@@ -1,5 +1,6 @@
 """Gives each new process group a communicator, on the links of an earlier one where it can."""
 
+import os
 import time
 import uuid
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 from torch._C import _distributed_c10d as c10d
 
-from .. import Communicator, TimedOutError
+from .. import Communicator, TimedOutError, _core
 from ._base import open_groups
 from ._group import ProcessGroupMeshccl
 
@@ -23,7 +24,11 @@ def create_process_group(options: Any) -> ProcessGroupMeshccl:
     if communicator is None:
         fresh: Any = c10d.PrefixStore(_name_job(store, rank, size, options.timeout), store)
         seconds = options.timeout.total_seconds()
-        communicator = Communicator.from_store(fresh, rank, size, timeout=seconds)
+        # MESHCCL_ROOT names a port on the host of the whole job's first rank.
+        if ranks[0] == 0 and (root := os.environ.get("MESHCCL_ROOT")):
+            communicator = Communicator.from_id(_core.id_at(root), rank, size, timeout=seconds)
+        else:
+            communicator = Communicator.from_store(fresh, rank, size, timeout=seconds)
     return ProcessGroupMeshccl(communicator, ranks, store, options.timeout)
 
 

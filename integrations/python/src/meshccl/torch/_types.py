@@ -29,7 +29,7 @@ def element(dtype: torch.dtype, op: int | None) -> tuple[int, int]:
     raise InvalidArgumentError(f"meshccl cannot reduce tensors of dtype {dtype}; convert them")
 
 
-def reduction(op: Any) -> tuple[int, float]:
+def reduction(op: Any) -> tuple[int, float | torch.Tensor]:
     """The operator and factor of a torch.distributed.ReduceOp."""
     code = OP_CODES[int(op.op)]
-    return code, float(op.__getstate__()[1]) if code == PREMUL_SUM else 1.0
+    return code, op.__getstate__()[1] if code == PREMUL_SUM else 1.0

@@ -9,23 +9,25 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
 from .. import Error, TimedOutError, _core
 from ._any_source import AnySource
-from ._staging import Events, Staged
+from ._packing import Packed
+from ._streams import Enqueued
+
+_POLL_SECONDS = 0.001
 
 
 class Transfer(NamedTuple):
-    """One native call. `target` is copied back into its tensors when the call has ended."""
+    """One call on the host. `target` is copied back into its tensors when the call has ended."""
 
     flight: _core.Flight | AnySource
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
-    target: Staged | None
+    target: Packed | None
     uses_copies: bool
 
 
@@ -69,24 +71,35 @@ def done(tensors: list[Tensor]) -> dist.Work:
 
 
 class Work(dist.Work):
-    """Calls in flight. Whichever thread first sees them end copies their results into place."""
+    """Calls in flight.
+
+    Whichever thread first sees those on the host end copies their results into place. For those
+    on a CUDA stream, wait() only makes the waiter's current stream follow them.
+    """
 
     def __init__(
         self,
-        transfers: Sequence[Transfer],
+        parts: Sequence[Transfer | Enqueued],
         tensors: list[Tensor],
         completer: Completer | None,
         source: Callable[[], int | None] = lambda: None,
     ) -> None:
         super().__init__()
-        self.transfers = transfers
+        self.transfers: Sequence[Transfer] = [part for part in parts if isinstance(part, Transfer)]
+        self._enqueued = [part for part in parts if isinstance(part, Enqueued)]
         self.on_end: Callable[[], object] | None = None
         self._tensors = tensors
         self._completer = completer
         self._source = source
-        self._ended = False
-        self._events: Events = []
+        self._ended = not self.transfers  # On the host.
         self._future: Future[list[Tensor]] | None = None
+
+    @classmethod
+    def of_all(cls, works: Sequence[Work]) -> Work:
+        parts: list[Transfer | Enqueued] = []
+        for work in works:
+            parts += [*work.transfers, *work._enqueued]
+        return cls(parts, [tensor for work in works for tensor in work._tensors], None)
 
     def _settle(self, seconds: float | None) -> bool:
         deadline = None if seconds is None else time.monotonic() + seconds
@@ -96,11 +109,12 @@ class Work(dist.Work):
                 left = None if deadline is None else deadline - time.monotonic()
                 if not transfer.flight.wait(left):
                     return False
-        except Error:
+            for transfer in transfers:
+                if transfer.target:
+                    transfer.target.store()
+        except RuntimeError:  # It stays this work's error, and must not become a later call's.
             self._forget()
             raise
-        if transfers:
-            self._events = [event for t in transfers if t.target for event in t.target.store()]
         self._ended = True
         self.transfers = ()  # Frees the copies.
         self._forget()
@@ -112,12 +126,24 @@ class Work(dist.Work):
             on_end()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """On a timeout this raises, and the call carries on."""
+        """Given a timeout it waits for a GPU too, and raises at its end. The call carries on."""
         seconds = timeout.total_seconds() if timeout else 0
-        if not self._settle(seconds if seconds > 0 else None):
+        if seconds <= 0:
+            self._settle(None)
+        elif not self._ends_within(seconds):
             raise TimedOutError(f"timed out: the call is still in flight after {seconds:g} s")
-        for device, event in self._events:
-            torch.cuda.current_stream(device).wait_event(event)
+        for enqueued in self._enqueued:
+            enqueued.precede_current_stream()
+        return True
+
+    def _ends_within(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        if not self._settle(seconds):
+            return False
+        while not all(enqueued.is_done() for enqueued in self._enqueued):
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_POLL_SECONDS)
         return True
 
     def synchronize(self) -> None:
@@ -126,10 +152,10 @@ class Work(dist.Work):
     def block_current_stream(self) -> None:
         self.wait()
 
-    def exception(self) -> Error | None:
+    def exception(self) -> RuntimeError | None:
         try:
-            self._settle(0)
-        except Error as error:
+            self._ends_within(0)
+        except RuntimeError as error:
             return error
         return None
 
@@ -137,7 +163,10 @@ class Work(dist.Work):
         return self.exception() is None
 
     def is_completed(self) -> bool:
-        return self.exception() is not None or self._ended
+        try:
+            return self._ends_within(0)
+        except RuntimeError:
+            return True
 
     def result(self) -> list[Tensor]:
         self.wait()
