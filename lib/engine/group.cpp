@@ -21,12 +21,15 @@ Group::Group(Members members, Millis call_timeout, const EngineSetup& setup, Act
           log_),
       calls_(members_, agreement_, outstanding_, activity, scratch),
       mailboxes_(members_, outstanding_, activity),
-      stalls_(members_, [this](const Operation& call) {
-        if (!call.arguments.is_transfer()) return calls_.awaited(call);
-        // Once it is matched, the peer cannot leave without finishing its part or failing the
-        // group.
-        return MemberSet().set(call.arguments.peer, call.stage == Operation::Stage::Waiting);
-      }) {}
+      stalls_(
+          members_,
+          [this](const Operation& call) {
+            if (!call.arguments.is_transfer()) return calls_.awaited(call);
+            // Once it is matched, the peer cannot leave without finishing its part or failing the
+            // group.
+            return MemberSet().set(call.arguments.peer, call.stage == Operation::Stage::Waiting);
+          },
+          log_) {}
 
 // Runs one event, and then starts the calls that it has made ready.
 template <class Event>

@@ -7,6 +7,7 @@ namespace {
 
 // With more calls than this they are checked in turn, so that a backlog cannot delay heartbeats.
 constexpr std::size_t kChecksPerTick = 4096;
+constexpr Millis kFirstWarning{10'000};
 
 }  // namespace
 
@@ -33,11 +34,27 @@ void StallWatch::check(Operation& operation, Millis elapsed) {
   if (stall.moved) stall = {false, now_ - elapsed, std::min(patience, ask_all_after)};
   const Millis stalled = now_ - stall.since;
   if (stalled >= limit) throw timeout_of(operation);
+  const Millis next_warning = warn_if_due(operation, stalled);
   if (stalled < stall.query_after && !newly_destroyed_) return;
 
   stall.query_after = stalled + std::min(stalled, 4 * patience) + patience;
   if (stalled < ask_all_after) stall.query_after = std::min(stall.query_after, ask_all_after);
-  ask(operation, stalled >= ask_all_after);
+  // Queries are at most five patiences apart, so one to every member precedes each warning.
+  ask(operation, stalled >= std::min(ask_all_after, next_warning - 7 * patience));
+}
+
+Millis StallWatch::warn_if_due(const Operation& operation, Millis stalled) {
+  if (operation.timeout == Millis{0}) return Millis::max();
+  Millis next = kFirstWarning;
+  while (next <= stalled) next *= 2;
+  // One line speaks for all the calls that wait at about the same time.
+  if (next > kFirstWarning && warned_at_ + kFirstWarning / 2 <= operation.stall.since + next / 2) {
+    warned_at_ = now_;
+    log_(LogLevel::Warn,
+         fmt::format("rank {} has waited {} s in {}: {}", members_.self(), stalled.count() / 1000,
+                     operation.describe(), name_absentees(operation)));
+  }
+  return next;
 }
 
 void StallWatch::ask(const Operation& operation, bool everyone) {
@@ -70,7 +87,7 @@ void StallWatch::take_answer(const Answer& answer, int member) {
   if (answer.destroyed != 0) destroyed_.set(member);
 }
 
-Error StallWatch::timeout_of(const Operation& operation) const {
+std::string StallWatch::name_absentees(const Operation& operation) const {
   std::string missing;
   for (int member = 0; member < members_.size(); ++member) {
     const bool late = operation.arguments.is_transfer()
@@ -78,12 +95,15 @@ Error StallWatch::timeout_of(const Operation& operation) const {
                           : member != members_.self() && calls_made_[member] <= operation.number;
     if (late) missing += (missing.empty() ? "not arrived: " : ", ") + members_.name(member);
   }
+  return missing.empty() ? "every rank has arrived, but no data moves" : missing;
+}
+
+Error StallWatch::timeout_of(const Operation& operation) const {
   return {ErrorCode::Timeout,
           fmt::format("rank {} timed out after {:.1f} s in {}: {}. If that is only slow, raise the "
                       "timeout (MESHCCL_TIMEOUT)",
                       members_.self(), std::chrono::duration<double>(operation.timeout).count(),
-                      operation.describe(),
-                      missing.empty() ? "every rank has arrived, but no data moves" : missing)};
+                      operation.describe(), name_absentees(operation))};
 }
 
 }  // namespace meshccl::engine

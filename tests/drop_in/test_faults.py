@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.drop_in.common import FAKE, assert_passed, driver
-from tests.support.jobs import run_local, start_lab
+from tests.support.jobs import run_local, start_lab, start_local
 
 KEEP_GOING = ["--keep-going"]
 CAUSES = {
@@ -52,6 +52,21 @@ def test_the_survivors_shrink_and_go_on(tmp_path):
     command = driver(tmp_path, "shrink-after-death")
     result = run_local(3, command, options=KEEP_GOING, env=FAKE, check=False)
     assert_passed(result, 2, "shrink-after-death")
+
+
+def test_a_rank_that_is_waited_for_is_named(tmp_path):
+    """The two jobs share one wait of 10 s."""
+    folders = {name: tmp_path / name for name in ("late-to-join", "late-to-call")}
+    for folder in folders.values():
+        folder.mkdir()
+    with (
+        start_local(3, driver(folders["late-to-join"], "late-to-join"), env=FAKE) as joining,
+        start_local(3, driver(folders["late-to-call"], "late-to-call"), env=FAKE) as calling,
+    ):
+        for job, name in ((joining, "late-to-join"), (calling, "late-to-call")):
+            job.wait_for(r"NCCL WARN .*has waited \d+ s .*rank 1\b", count=2)
+            (folders[name] / "named").touch()
+            assert_passed(job.finish(), 3, name)
 
 
 @pytest.mark.lab

@@ -121,6 +121,25 @@ TEST_CASE("a late rank is not dead, and a timeout says who is missing") {
   CHECK_FALSE(cluster.engine(0).is_dead(2));
 }
 
+TEST_CASE("a long wait names who is missing at doubling times, unless it has no limit") {
+  const bool limited = GENERATE(true, false);
+  SimCluster cluster("ring:5", {.timeout = channel::Millis{limited ? 100'000 : 0}});
+  for (const Rank rank : {0, 1, 4}) cluster.start(rank, Call::barrier());
+  cluster.run_for(channel::Millis{45'000});
+  for (const Rank rank : {2, 3}) cluster.start(rank, Call::barrier());
+  CHECK(cluster.finish() == std::vector<std::string>(5));
+  const auto lines_with = [&](const std::string& text) {
+    return std::count_if(cluster.log.begin(), cluster.log.end(), [&](const std::string& line) {
+      return line.find(text) != std::string::npos;
+    });
+  };
+  CHECK(lines_with("has waited") == (limited ? 9 : 0));
+  for (const std::string seconds : {"10", "20", "40"}) {
+    CHECK(lines_with(seconds + " s in call 1 (barrier): not arrived: rank 2 on n2, rank 3 on n3") ==
+          (limited ? 3 : 0));
+  }
+}
+
 TEST_CASE("a rank that leaves, or drops its communicator, is not waited for") {
   const bool leaves = GENERATE(false, true);
   const bool transfer = GENERATE(false, true);
