@@ -136,7 +136,8 @@ void add_rdma_ports(const std::vector<transport::RdmaPort>& listed, std::vector<
       port->mtu = rdma.mtu;
     }
     if (port->rdma_active) continue;
-    if (port->reported == 0 && rdma.infiniband) port->reported = rdma.speed;
+    // IP over Thunderbolt reports a speed of its own, which says nothing about RDMA.
+    if (rdma.thunderbolt || (port->reported == 0 && rdma.infiniband)) port->reported = rdma.speed;
     port->rdma_device = rdma.device;
     port->rdma_number = rdma.number;
     port->rdma_active = rdma.active;

@@ -196,9 +196,14 @@ void Driver::sleep(Lock& lock, Clock::time_point deadline) {
 
   // After the helpers, this thread must flush once itself, to learn which links to sleep on.
   if (endpoint.workers() != nullptr) return endpoint.use_workers(nullptr);
-  const Clock::time_point until = std::min(deadline, last_tick_ + endpoint.timers().tick);
+  Clock::time_point until = std::min(deadline, last_tick_ + endpoint.timers().tick);
   descriptors_.assign(1, {signal_->waker.descriptor(), POLLIN, 0});
   if (endpoint.arm(descriptors_) && !engine_.activity().has_scheduled() && until > now) {
+    // A link with no descriptor, such as Thunderbolt's, cannot end the sleep.
+    const auto is_mute = [](const pollfd& each) { return each.fd < 0; };
+    if (std::any_of(descriptors_.begin(), descriptors_.end(), is_mute)) {
+      until = std::min(until, now + std::chrono::milliseconds(1));
+    }
     sleeping_ = true;
     handover_.note_caller_asleep(handover_.drivers() > 0);
     lock.unlock();

@@ -18,6 +18,7 @@ struct RdmaPort {
   bool active = false;
   bool infiniband = false;  ///< Addressed by LID, and usable with no IP address.
   bool send_only = false;   ///< The device has UC queue pairs alone.
+  bool thunderbolt = false;
   std::uint64_t speed = 0;  ///< As reported, in bits per second.
   int mtu = 0;
 };

@@ -23,6 +23,9 @@ const char* fault_in(const QueuePair& qp, const ibv_send_wr& request, std::size_
   if (request.opcode != IBV_WR_SEND && (!write || qp.profile().thunderbolt)) {
     return "an operation was posted that the device lacks";
   }
+  if (depth_of(qp, bytes) > 1 && ::strverscmp(macos_version(), "26.3") < 0) {
+    return "a send is over 4 KiB before macOS 26.3";
+  }
   if (request.num_sge > static_cast<int>(qp.cap.max_send_sge)) return "a send has too many SGEs";
   if (qp.send_depth + depth_of(qp, bytes) > qp.cap.max_send_wr) {
     return "the send queue overflowed: slots are freed only when a later completion is polled";

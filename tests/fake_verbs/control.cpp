@@ -86,6 +86,7 @@ void raise_event(ibv_event_type event) {
     world().ports_down = event == IBV_EVENT_PORT_ERR;
   }
   for (Context* context : world().contexts) {
+    if (context->profile().thunderbolt) continue;
     context->async.events.push_back({.element = {.port_num = 1}, .event_type = event});
     ring(context->async.bell);
   }
@@ -99,7 +100,7 @@ void sabotage(Sabotage what, std::uint64_t skip) {
 
 void offer_channels(bool offered) {
   const std::lock_guard lock(world().mutex);
-  world().channels = offered;
+  world().apple_channels = offered;
 }
 
 }  // namespace fake_verbs

@@ -22,7 +22,7 @@ constexpr std::array<Profile, 4> kProfiles = {{
     // name       rc     uc     v1     ib     tb     inline sge depth  qps     regions  gids
     {"connectx7",  true,  true,  true,  false, false, 828,   30, 32768, 131072, 1 << 24, 255},
     {"e810",       true,  false, false, false, false, 101,   13, 4063,  4096,   1 << 22, 32},
-    {"apple",      false, true,  false, false, true,  0,     1,  4095,  10,     100,     32},
+    {"apple",      false, true,  false, false, true,  0,     1,  4095,  3,      100,     32},
     {"infiniband", true,  true,  false, true,  false, 0,     2,  16351, 65536,  1 << 19, 32},
 }};
 // clang-format on
@@ -93,7 +93,22 @@ bool within_memlock(std::size_t more) {
          world().counters.pinned_bytes + more <= limit.rlim_cur;
 }
 
+bool is_active(const Device& device) {
+  ifreq answer{};
+  return !world().ports_down && ask_interface(device.interface, SIOCGIFFLAGS, answer) == 0 &&
+         (answer.ifr_flags & IFF_RUNNING) != 0;
+}
+
 }  // namespace
+
+bool refuses_all(ibv_context* context) {
+  return context_of(context).profile().thunderbolt && !is_active(context_of(context).fake());
+}
+
+const char* macos_version() {
+  const char* version = std::getenv("FAKE_VERBS_MACOS");
+  return version ? version : "26.3";
+}
 
 std::uint16_t lid_of(const Device& device) {
   const std::vector<ibv_gid> gids = addresses_of(device.interface);
@@ -136,6 +151,17 @@ bool region_allows(const ibv_pd* pd, const ibv_sge& range, int access) {
 
 using namespace fake_verbs;
 
+// On a Mac this is in libSystem, where a search of the verbs library finds it.
+extern "C" __attribute__((visibility("default"))) int sysctlbyname(const char* name, void* value,
+                                                                   std::size_t* bytes,
+                                                                   void* /*new_value*/,
+                                                                   std::size_t /*new_bytes*/) {
+  const std::size_t needed = std::strlen(macos_version()) + 1;
+  if (std::strcmp(name, "kern.osproductversion") != 0 || *bytes < needed) return -1;
+  std::memcpy(value, macos_version(), *bytes = needed);
+  return 0;
+}
+
 ibv_fork_status ibv_is_fork_initialized() {
   const std::lock_guard lock(world().mutex);
   return world().fork_safe ? IBV_FORK_ENABLED : IBV_FORK_DISABLED;  // As on a kernel before 5.12.
@@ -174,7 +200,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
   auto* context = new Context{};
   context->device = device;
   context->async.bell = make_bell();
-  context->async_fd = context->async.bell.get();
+  context->async_fd = context->profile().thunderbolt ? -1 : context->async.bell.get();
   install_queue_calls(context->ops);
   world().contexts.insert(context);
   return context;
@@ -207,10 +233,9 @@ int ibv_query_port(ibv_context* context, std::uint8_t port_num, _compat_ibv_port
   const Device& device = context_of(context).fake();
   const Profile& profile = *device.profile;
   auto& port = *reinterpret_cast<ibv_port_attr*>(port_attr);
+  port.state = is_active(device) ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
+  world().counters.down_ports_seen += port.state == IBV_PORT_DOWN;
   ifreq answer{};
-  const bool running = ask_interface(device.interface, SIOCGIFFLAGS, answer) == 0 &&
-                       (answer.ifr_flags & IFF_RUNNING) != 0;
-  port.state = running && !world().ports_down ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
   ask_interface(device.interface, SIOCGIFMTU, answer);
   port.max_mtu = IBV_MTU_4096;
   port.active_mtu = answer.ifr_mtu >= 4200 || profile.thunderbolt ? IBV_MTU_4096 : IBV_MTU_1024;
@@ -218,8 +243,9 @@ int ibv_query_port(ibv_context* context, std::uint8_t port_num, _compat_ibv_port
   port.max_msg_sz = profile.thunderbolt ? 4095 * 4096 : 1 << 30;
   port.lid = profile.infiniband || profile.thunderbolt ? lid_of(device) : 0;
   port.flags = std::getenv("FAKE_VERBS_VIRTUAL") ? IBV_QPF_GRH_REQUIRED : 0;
-  port.active_width = 2;  // Four lanes of 25 Gbit/s.
-  port.active_speed = 32;
+  // Eight lanes of 10 Gbit/s, or four of 25.
+  port.active_width = profile.thunderbolt ? 4 : 2;
+  port.active_speed = profile.thunderbolt ? 4 : 32;
   port.link_layer = profile.thunderbolt  ? 100
                     : profile.infiniband ? IBV_LINK_LAYER_INFINIBAND
                                          : IBV_LINK_LAYER_ETHERNET;
@@ -248,15 +274,25 @@ ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_
 
 ibv_pd* ibv_alloc_pd(ibv_context* context) {
   const std::lock_guard lock(world().mutex);
+  Device& device = context_of(context).fake();
+  if (refuses_all(context)) return refuse<ibv_pd>(ENXIO);
+  if (device.profile->thunderbolt && device.domains == kAppleObjects) return refuse<ibv_pd>(ENOMEM);
+  ++device.domains;
   ++context_of(context).children;
-  return new Domain{{context}};
+  return *world().domains.insert(new Domain{{context}}).first;
 }
 
 int ibv_dealloc_pd(ibv_pd* pd) {
   const std::lock_guard lock(world().mutex);
   auto* domain = static_cast<Domain*>(pd);
   if (domain->children != 0) return violation("a protection domain was freed while in use");
+  // A cable in the lab can go at any moment, so only a test's own pull is held against the caller.
+  if (world().ports_down && refuses_all(pd->context)) {
+    return violation("freeing a protection domain hangs while the peer's device disappears");
+  }
+  --context_of(pd->context).fake().domains;
   --context_of(pd->context).children;
+  world().domains.erase(domain);
   delete domain;
   return 0;
 }
@@ -268,6 +304,7 @@ ibv_mr* ibv_reg_mr(ibv_pd* pd, void* addr, size_t length, int access) {
   if ((access & IBV_ACCESS_REMOTE_WRITE) && !(access & IBV_ACCESS_LOCAL_WRITE)) {
     return refuse<ibv_mr>(violation("remote write access needs local write access"));
   }
+  if (refuses_all(pd->context)) return refuse<ibv_mr>(ENXIO);
   if (device.profile->thunderbolt) {
     if (reinterpret_cast<std::uintptr_t>(addr) % ::sysconf(_SC_PAGESIZE) != 0) {
       return refuse<ibv_mr>(violation("a region is not page-aligned"));
@@ -289,7 +326,9 @@ ibv_mr* ibv_reg_mr(ibv_pd* pd, void* addr, size_t length, int access) {
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, std::uint64_t iova,
                          unsigned access) {
-  if (iova != reinterpret_cast<std::uintptr_t>(addr)) return refuse<ibv_mr>(EOPNOTSUPP);
+  if (iova != reinterpret_cast<std::uintptr_t>(addr) ||
+      context_of(pd->context).profile().thunderbolt)
+    return refuse<ibv_mr>(EOPNOTSUPP);
   return ibv_reg_mr(pd, addr, length, static_cast<int>(access));
 }
 
@@ -309,6 +348,10 @@ int ibv_dereg_mr(ibv_mr* mr) {
 }
 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
+  if (context_of(context).profile().thunderbolt) {
+    errno = EOPNOTSUPP;
+    return -1;
+  }
   if (!take_ring(context->async_fd)) return -1;
   const std::lock_guard lock(world().mutex);
   auto& events = context_of(context).async.events;

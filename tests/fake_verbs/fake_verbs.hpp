@@ -11,6 +11,8 @@
 //   FAKE_VERBS_DENIED      if set, no device can be opened, as without permission
 //   FAKE_VERBS_SYSFS       a folder that stands for each device's own in sysfs
 //   FAKE_VERBS_VIRTUAL     if set, InfiniBand ports need a GRH, as virtual functions do
+//   FAKE_VERBS_MACOS       the version of macOS under the apple profile; by default 26.3
+//   FAKE_VERBS_DEPTH       the most that an Apple queue is granted, in frames; by default 1023
 //   FAKE_VERBS_LOSE, FAKE_VERBS_DAMAGE   N: this happens to every Nth UC message
 #pragma once
 
@@ -28,7 +30,7 @@ struct Counters {
   std::uint64_t sends = 0, inline_sends = 0, signalled = 0, writes = 0;
   std::uint64_t bytes_sent = 0, bytes_written = 0;
   std::uint64_t registrations = 0, pinned_bytes = 0;  ///< The second is of now.
-  std::uint64_t sabotaged = 0, polls = 0, events_acknowledged = 0;
+  std::uint64_t sabotaged = 0, polls = 0, events_acknowledged = 0, down_ports_seen = 0;
 };
 Counters counters();
 
@@ -37,14 +39,14 @@ std::vector<std::string> broken_rules(void (*body)());
 
 /// Gives every GID another index, as a link flap may.
 void move_gids();
-/// Raises an event on every open device. After IBV_EVENT_PORT_ERR ports are down, until
-/// IBV_EVENT_PORT_ACTIVE.
+/// Raises an event on every open device but Apple's, which have none. After IBV_EVENT_PORT_ERR
+/// all ports are down, until IBV_EVENT_PORT_ACTIVE.
 void raise_event(ibv_event_type event);
 
 enum class Sabotage : std::uint8_t { None, Lose, Damage };
 /// Applies to the UC message that follows `skip` others.
 void sabotage(Sabotage what, std::uint64_t skip);
-/// Whether devices offer completion channels; Apple's are not known to.
+/// Whether Apple's devices offer completion channels, which is not known. By default they do not.
 void offer_channels(bool offered);
 
 }  // namespace fake_verbs

@@ -33,7 +33,7 @@ struct Profile {
 struct Device : ibv_device {
   const Profile* profile = nullptr;
   std::string interface;
-  std::uint32_t qps = 0, regions = 0;
+  std::uint32_t qps = 0, regions = 0, domains = 0, cqs = 0;
 };
 
 /// Events behind a descriptor that is readable while there are any.
@@ -128,12 +128,14 @@ struct World {
   std::mutex mutex;
   std::deque<Device> devices;
   std::set<Context*> contexts;
+  std::set<Domain*>
+      domains;  ///< Those that a caller had to leave unfreed are no leak of the fake's.
   std::map<std::uint32_t, Region*> regions;  ///< By lkey.
   std::set<QueuePair*> qps;
   std::uint32_t next_key = 0;
   Counters counters;
   std::vector<std::string>* caught = nullptr;
-  bool fork_safe = false, ports_down = false, channels = true;
+  bool fork_safe = false, ports_down = false, apple_channels = false;
   int gid_shift = 0;
   std::uint64_t uc_messages = 0, sabotage_at = 0;
   Sabotage sabotage = Sabotage::None;
@@ -147,6 +149,11 @@ World& world();
 int violation(const std::string& rule);
 /// True if the region with this lkey belongs to `pd`, covers the range and allows `access`.
 bool region_allows(const ibv_pd* pd, const ibv_sge& range, int access);
+/// True of an Apple device whose port is down: it then refuses to make or change anything.
+bool refuses_all(ibv_context* context);
+/// Apple's limit of protection domains, and of completion queues.
+constexpr std::uint32_t kAppleObjects = 6;
+const char* macos_version();
 std::vector<ibv_gid_entry> gid_table(const Context& context);
 /// A port's LID stands for the low half of its interface's IPv4 address, which callers never see.
 std::uint16_t lid_of(const Device& device);

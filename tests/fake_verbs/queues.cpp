@@ -57,11 +57,22 @@ int set_path(QueuePair& qp, const ibv_qp_attr& path) {
   return ENODATA;
 }
 
+/// Only ibv_query_qp tells of this.
+ibv_qp_cap granted_by_apple(ibv_qp_cap cap) {
+  const char* depth = std::getenv("FAKE_VERBS_DEPTH");
+  const auto most = static_cast<std::uint32_t>(depth ? std::atoi(depth) : 1023);
+  cap.max_send_wr = std::min(cap.max_send_wr, most);
+  cap.max_recv_wr = std::min(cap.max_recv_wr, most);
+  return cap;
+}
+
 }  // namespace
 
 ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
   const std::lock_guard lock(world().mutex);
-  if (!world().channels) return refuse<ibv_comp_channel>(EOPNOTSUPP);
+  if (context_of(context).profile().thunderbolt && !world().apple_channels) {
+    return refuse<ibv_comp_channel>(EOPNOTSUPP);
+  }
   auto* channel = new Channel{{context}, {make_bell()}};
   channel->fd = channel->queue.bell.get();
   ++context_of(context).children;
@@ -98,6 +109,10 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
   if (cqe < 1 || cqe > static_cast<int>(context_of(context).profile().max_depth * 4)) {
     return refuse<ibv_cq>(violation("a completion queue is larger than max_cqe"));
   }
+  Device& device = context_of(context).fake();
+  if (refuses_all(context)) return refuse<ibv_cq>(ENXIO);
+  if (device.profile->thunderbolt && device.cqs == kAppleObjects) return refuse<ibv_cq>(ENOMEM);
+  ++device.cqs;
   if (channel) ++channel->refcnt;
   ++context_of(context).children;
   return new CompletionQueue{{context, channel, cq_context, 0, cqe}};
@@ -115,6 +130,7 @@ int ibv_destroy_cq(ibv_cq* cq) {
       take_ring(channel->fd);
     }
   }
+  --context_of(cq->context).fake().cqs;
   --context_of(cq->context).children;
   delete queue;
   return 0;
@@ -135,7 +151,10 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
       std::max(cap.max_send_sge, cap.max_recv_sge) > profile.max_sge) {
     return refuse<ibv_qp>(violation("a queue pair is beyond the limits that the device reports"));
   }
-  if (device.qps == profile.max_qps) return refuse<ibv_qp>(ENOMEM);
+  if (refuses_all(pd->context)) return refuse<ibv_qp>(ENXIO);
+  // The loopback device stands for both ends of a cable.
+  if (device.qps == profile.max_qps * (device.interface == "lo" ? 2 : 1))
+    return refuse<ibv_qp>(ENOMEM);
 
   auto* qp = new QueuePair{};
   qp->context = pd->context;
@@ -143,12 +162,12 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   qp->send_cq = wanted.send_cq;
   qp->recv_cq = wanted.recv_cq;
   qp->qp_type = wanted.qp_type;
-  qp->cap = cap;
+  qp->cap = profile.thunderbolt ? granted_by_apple(cap) : cap;
   qp->signal_all = wanted.sq_sig_all != 0;
   auto &sends = *static_cast<CompletionQueue*>(qp->send_cq),
        &receives = *static_cast<CompletionQueue*>(qp->recv_cq);
-  sends.committed += cap.max_send_wr;
-  receives.committed += cap.max_recv_wr;
+  sends.committed += qp->cap.max_send_wr;
+  receives.committed += qp->cap.max_recv_wr;
   if (static_cast<int>(sends.committed) > sends.cqe ||
       static_cast<int>(receives.committed) > receives.cqe) {
     violation("a completion queue would overrun if its queue pairs were flushed");
@@ -158,6 +177,13 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   world().qps.insert(qp);
   wire_open(*qp);
   return qp;
+}
+
+int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask, ibv_qp_init_attr* init_attr) {
+  const std::lock_guard lock(world().mutex);
+  if (attr_mask != IBV_QP_CAP) return violation("the fake answers only for a queue pair's depth");
+  attr->cap = init_attr->cap = static_cast<QueuePair*>(qp)->cap;
+  return 0;
 }
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
@@ -172,6 +198,7 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
     stop(pair);
     return 0;
   }
+  if (refuses_all(qp->context)) return ENXIO;
   if (qp->state == IBV_QPS_ERR) return EINVAL;  // An event came first.
   if (next != qp->state + 1 || next > IBV_QPS_RTS) return violation("a state was skipped");
   if (next == IBV_QPS_INIT) {

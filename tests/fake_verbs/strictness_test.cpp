@@ -108,6 +108,21 @@ TEST_CASE("the fake objects to what real cards punish", "[fake]") {
       {"RoCE v1", [] { Looped("connectx7", 4, IBV_GID_TYPE_ROCE_V1); }},
       {"does not cover", [] { Looped("connectx7").send(8, IBV_WR_SEND, Looped::kBytes - 4); }},
       {"device lacks", [] { Looped("apple").send(8, IBV_WR_RDMA_WRITE); }},
+      {"over 4 KiB before macOS 26.3",
+       [] {
+         ::setenv("FAKE_VERBS_MACOS", "26.2.1", 1);
+         Looped("apple").send(4097);
+         ::unsetenv("FAKE_VERBS_MACOS");
+       }},
+      {"freeing a protection domain hangs",
+       [] {
+         const Looped loop("apple");
+         ibv_pd* spare = ibv_alloc_pd(loop.context);
+         fake_verbs::raise_event(IBV_EVENT_PORT_ERR);
+         ibv_dealloc_pd(spare);
+         fake_verbs::raise_event(IBV_EVENT_PORT_ACTIVE);
+         ibv_dealloc_pd(spare);
+       }},
       {"receive queue overflowed", [] { Looped("apple").receive(3 * 4096); }},
       {"send queue overflowed",
        [] {

@@ -146,6 +146,35 @@ def test_a_silently_pulled_cable_is_gone_round_and_taken_back(profile):
 
 
 @lab
+@pytest.mark.parametrize(
+    ("wiring", "macos"), [("triangle", "26.2"), ("ring:4", "26.3"), ("mesh:5", "27.0")]
+)
+def test_all_collectives_on_macs_with_a_cable_pulled_meanwhile(wiring, macos):
+    env = FAKE | {"FAKE_VERBS_PROFILE": "apple", "FAKE_VERBS_MACOS": macos, "MESHCCL_LOG": "info"}
+    with start_lab(wiring, bench("all", "8,48K,600K"), env=env) as job:
+        job.wait_for("joined")
+        job.labctl("pull", 0)
+        job.wait_for("is down")
+        assert "verbs-uc" in report_in(job.finish().stdout)["transports"]
+
+
+@lab
+@pytest.mark.parametrize("wiring", ["triangle", "mesh:5"])
+def test_all_collectives_on_macs(counted, wiring):
+    report, _ = counted(wiring, bench("all", "8,48K,600K"), FAKE_VERBS_PROFILE="apple")
+    assert report["transports"] == ["verbs-uc"]
+
+
+@lab
+def test_a_thunderbolt_cable_is_known_by_its_own_rate():
+    env = FAKE | {"FAKE_VERBS_PROFILE": "apple"}
+    command = [built("meshccl"), "doctor", "--json"]
+    output = run_lab("pair", command, options=["--unlimited"], env=env, check=False).stdout
+    (cable,) = (cable for cable in json.loads(output)["cables"] if not cable["standby"])
+    assert cable["reported_gbps"] == 80
+
+
+@lab
 @pytest.mark.parametrize("hosts", [2, 3])
 def test_a_sparks_twins_are_one_cable_on_two_pcie_links(counted, tmp_path, hosts):
     wiring, env = spark.write_ring(tmp_path, hosts), spark.write_host(tmp_path)

@@ -5,10 +5,7 @@
 #include <cstdlib>
 #include <optional>
 
-#include "tests/fake_verbs/fake_verbs.hpp"
-#include "tests/rdma/connect.hpp"
-#include "tests/support/catch.hpp"
-#include "tests/transport/traffic.hpp"
+#include "tests/fake_verbs/wired.hpp"
 
 namespace meshccl::testing {
 namespace {
@@ -16,43 +13,19 @@ namespace {
 using fake_verbs::counters;
 using fake_verbs::Sabotage;
 
-std::shared_ptr<transport::RdmaTransport> verbs_on(const char* profile, bool send_only = false) {
-  ::setenv("FAKE_VERBS_PROFILE", profile, 1);
-  return transport::load_verbs(send_only);
-}
-
-struct Wired {
-  explicit Wired(LinkPair pair) : links(std::move(pair)), a(*links.a), b(*links.b) {}
-
-  bool run_until(const std::function<bool()>& done) {
-    return eventually([&] {
-      a.step();
-      b.step();
-      return done() || links.a->failed() || links.b->failed();
-    });
-  }
-
-  /// Sends frames from `a`, and checks that they arrive.
-  void carry(transport::Lane lane, std::uint32_t length, std::uint32_t frames = 1) {
-    const std::uint32_t total = b.received(lane) + frames;
-    for (std::uint32_t frame = 0; frame < frames; ++frame) a.queue(lane, length);
-    run_until([&] { return b.received(lane) == total; });
-    REQUIRE(links.a->failure() + links.b->failure() == "");
-    REQUIRE(b.received(lane) == total);
-    REQUIRE(b.wrong == 0);
-  }
-
-  LinkPair links;
-  End a, b;
-};
-
 }  // namespace
 
 std::vector<LinkMaker> link_makers() {
   const auto maker = [](const char* name, const char* profile, const transport::EndpointRequest& a,
                         const transport::EndpointRequest& b, bool slow) {
-    return LinkMaker{
-        .name = name, .make = [=] { return connect_pair(verbs_on(profile), a, b); }, .slow = slow};
+    const auto make = [=] {
+      // Some of the suite is about waking sleepers, which takes a channel.
+      fake_verbs::offer_channels(true);
+      LinkPair pair = connect_pair(verbs_on(profile), a, b);
+      fake_verbs::offer_channels(false);
+      return pair;
+    };
+    return LinkMaker{.name = name, .make = make, .slow = slow};
   };
   const transport::EndpointRequest ipv6{.interface = "lo", .address = "::1"},
       by_lid{.device = "ib_lo"};
@@ -230,9 +203,7 @@ TEST_CASE("a heartbeat exposes the loss of the last bulk message", "[verbs]") {
 }
 
 TEST_CASE("a link with no completion channel stays awake only while it is busy", "[verbs]") {
-  fake_verbs::offer_channels(false);
   Wired wired(connect_pair(verbs_on("apple")));
-  fake_verbs::offer_channels(true);
   wired.carry(transport::Lane::Small, 8);
   CHECK(wired.links.b->descriptor(transport::Lane::Small) == -1);
   CHECK_FALSE(wired.links.b->arm());
@@ -281,23 +252,6 @@ TEST_CASE("an event wakes a sleeper and fails its link, and a new link then work
   }
   fake_verbs::raise_event(IBV_EVENT_PORT_ACTIVE);
   Wired(connect_pair(transport)).carry(transport::Lane::Small, 8);
-}
-
-TEST_CASE("Apple's driver is not called for a port that is known to be down", "[verbs]") {
-  Wired wired(connect_pair(verbs_on("apple")));
-  const std::uint64_t events = counters().events_acknowledged;
-  fake_verbs::raise_event(IBV_EVENT_PORT_ERR);
-  CHECK(eventually([&] { return counters().events_acknowledged > events; }));
-  const auto before = counters();
-  wired.a.queue(transport::Lane::Small, 8);
-  wired.a.flush(transport::Lane::Small);
-  wired.a.step();
-  wired.b.step();
-  fake_verbs::raise_event(IBV_EVENT_PORT_ACTIVE);
-  CHECK(counters().sends == before.sends);
-  CHECK(counters().polls == before.polls);
-  CHECK_THAT(wired.links.a->failure(), has_text("went down"));
-  CHECK_THAT(wired.links.b->failure(), has_text("went down"));
 }
 
 TEST_CASE("a closing link waits for its last frames, unless it was given up", "[verbs]") {
@@ -356,9 +310,9 @@ TEST_CASE("a request that cannot be met says why", "[verbs]") {
                     has_text("unset MESHCCL_SEND_ONLY"));
 
   const auto apple = verbs_on("apple");
-  std::vector<std::unique_ptr<transport::Endpoint>> held(5);
+  std::vector<std::unique_ptr<transport::Endpoint>> held(3);
   for (auto& endpoint : held) endpoint = apple->open(kLoopbackEnd);
-  CHECK_THROWS_WITH(apple->open(kLoopbackEnd), has_text("it has 10"));
+  CHECK_THROWS_WITH(apple->open(kLoopbackEnd), has_text("it has 3"));
 }
 
 }  // namespace meshccl::testing

@@ -10,7 +10,6 @@ namespace {
 
 /// For all of a rank's links: five keep slots of full size, ten of half the size, and so on.
 constexpr std::size_t kLinkBufferBudget = 25 << 20;
-constexpr std::uint16_t kMaxHalvings = 5;
 constexpr std::uint32_t kMessageLead = sizeof(Envelope) + sizeof(FrameHeader);
 
 /// A tensor-parallel allreduce (up to 64 KiB), or any bulk frame, is one message.
@@ -26,13 +25,15 @@ std::array<LaneLayout, 2> reliable_lanes(int halvings) {
 /// Every message costs its whole slot on the wire, so slots are smaller and there are more.
 std::array<LaneLayout, 2> send_only_lanes(int halvings) {
   constexpr std::uint32_t kUnit = kThunderboltFrameBytes;
-  const std::uint32_t bulk = std::max((64U << 10) >> halvings, kUnit);
+  const bool smallest = halvings == kMaxHalvings;
+  const std::uint32_t bulk = smallest ? kUnit - kMessageLead : (64U << 10) >> halvings;
+  const std::uint32_t stride = smallest ? kUnit : bulk + kUnit;
   return {{{.payload = kUnit - kMessageLead,
             .stride = kUnit,
             .window = 64,
             .threshold = 16,
             .staged = 32},
-           {.payload = bulk, .stride = bulk + kUnit, .window = 16, .threshold = 4, .staged = 8}}};
+           {.payload = bulk, .stride = stride, .window = 16, .threshold = 4, .staged = 8}}};
 }
 
 }  // namespace

@@ -55,6 +55,8 @@ std::uint32_t message_checksum(const std::byte* message, std::size_t bytes);
 /// Thunderbolt moves, matches and counts messages in units of this size.
 inline constexpr std::uint32_t kThunderboltFrameBytes = 4096;
 inline constexpr std::size_t kMaxWindow = 64;
+/// With this many, every send-only message is a single Thunderbolt frame.
+inline constexpr std::uint16_t kMaxHalvings = 5;
 
 /// What one end proposes, at the start of its offer.
 struct QueueTerms {
@@ -62,7 +64,7 @@ struct QueueTerms {
   /// Unreliable queues: every message fills its slot and carries a checksum.
   std::uint8_t send_only = 0;
   std::uint8_t zero_copy = 0;
-  std::uint16_t halvings = 0;  ///< Of the slot sizes, on a rank with many links.
+  std::uint16_t halvings = 0;  ///< Of the slot sizes, for many links or shallow queues.
 };
 
 struct LaneLayout {

@@ -6,6 +6,7 @@
 #include <net/if.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdio>
 #include <cstring>
 #include <meshccl/error.hpp>
@@ -14,6 +15,9 @@ namespace meshccl::transport {
 namespace {
 
 constexpr std::array<std::uint8_t, 12> kIpv4GidPrefix = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+
+/// No older Thunderbolt has RDMA.
+constexpr std::uint64_t kThunderbolt5Speed = 80'000'000'000;
 
 struct GidRow {
   VerbsSource source;
@@ -143,6 +147,7 @@ std::vector<RdmaPort> describe_ports(const VerbsDevice& device) {
   std::vector<RdmaPort> ports;
   for (int number = 1; number <= device.limits().phys_port_cnt; ++number) {
     const ibv_port_attr port = device.port(number);
+    const std::uint64_t speed = reported_speed(port);
     for (std::string& interface : interfaces_of(device, number)) {
       ports.push_back({.device = device.name(),
                        .number = number,
@@ -150,7 +155,8 @@ std::vector<RdmaPort> describe_ports(const VerbsDevice& device) {
                        .active = port.state == IBV_PORT_ACTIVE,
                        .infiniband = is_infiniband(device, port),
                        .send_only = device.send_only(),
-                       .speed = reported_speed(port),
+                       .thunderbolt = device.thunderbolt(),
+                       .speed = speed == 0 && device.thunderbolt() ? kThunderbolt5Speed : speed,
                        .mtu = 128 << port.active_mtu});
     }
   }

@@ -1,26 +1,31 @@
 #include "lib/transport/verbs/api.hpp"
 
+#include <array>
+#include <cstdio>
+
 #include "lib/os/platform.hpp"
-#include "lib/transport/queue/library.hpp"
 
 namespace meshccl::transport {
 namespace {
 
-/// Without this, a fork() on a kernel before 5.12 leaves the device writing to the child's pages.
-void protect_from_fork(const LoadedLibrary& library) {
-  decltype(&::ibv_is_fork_initialized) status = nullptr;
-  decltype(&::ibv_fork_init) init = nullptr;
-  library.find(status, "ibv_is_fork_initialized");
-  library.find(init, "ibv_fork_init");
-  // It fails if another library in the process has registered memory, and so has already decided.
-  if (init && (!status || status() == IBV_FORK_DISABLED)) init();
+/// sysctlbyname is part of macOS, and so is found through its verbs library.
+bool is_macos_at_least(const LoadedLibrary& library, std::pair<int, int> wanted) {
+  int (*ask)(const char*, void*, std::size_t*, void*, std::size_t) = nullptr;
+  library.find(ask, "sysctlbyname");
+  std::array<char, 32> text{};
+  std::size_t bytes = text.size() - 1;
+  if (!ask || ask("kern.osproductversion", text.data(), &bytes, nullptr, 0) != 0) return false;
+  std::pair<int, int> version{};
+  std::sscanf(text.data(), "%d.%d", &version.first, &version.second);
+  return version >= wanted;
 }
 
 }  // namespace
 
 VerbsApi::VerbsApi() {
   const LoadedLibrary library(os::verbs_library_name(),
-                              "install it with `apt install libibverbs1 ibverbs-providers`");
+                              "on Linux, install it with `apt install libibverbs1 "
+                              "ibverbs-providers`; on a Mac, it comes with macOS 26.2");
   library.need(get_device_list, "ibv_get_device_list");
   library.need(free_device_list, "ibv_free_device_list");
   library.need(get_device_name, "ibv_get_device_name");
@@ -37,6 +42,7 @@ VerbsApi::VerbsApi() {
   library.need(destroy_cq, "ibv_destroy_cq");
   library.need(create_qp, "ibv_create_qp");
   library.need(modify_qp, "ibv_modify_qp");
+  library.need(query_qp, "ibv_query_qp");
   library.need(destroy_qp, "ibv_destroy_qp");
 
   library.find(query_gid_table, "_ibv_query_gid_table");
@@ -48,8 +54,8 @@ VerbsApi::VerbsApi() {
     library.need(get_cq_event, "ibv_get_cq_event");
     library.need(ack_cq_events, "ibv_ack_cq_events");
   }
-  library.find(get_async_event, "ibv_get_async_event");
-  if (get_async_event) library.need(ack_async_event, "ibv_ack_async_event");
+  read_event = find_event_reader(library);
+  thunderbolt_sends_long = is_macos_at_least(library, {26, 3});
   protect_from_fork(library);
 }
 

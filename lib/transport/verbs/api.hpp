@@ -5,6 +5,8 @@
 
 #include <memory>
 
+#include "lib/transport/verbs/rdma_core.hpp"
+
 namespace meshccl::transport {
 
 struct VerbsApi {
@@ -27,9 +29,10 @@ struct VerbsApi {
   decltype(&::ibv_destroy_cq) destroy_cq;
   decltype(&::ibv_create_qp) create_qp;
   decltype(&::ibv_modify_qp) modify_qp;
+  decltype(&::ibv_query_qp) query_qp;
   decltype(&::ibv_destroy_qp) destroy_qp;
 
-  // Null where the library is old, or Apple's.
+  // Null where the library is old. Apple's exports them, but they may only fail.
   decltype(&::_ibv_query_gid_table) query_gid_table;
   decltype(&::ibv_reg_mr_iova2) reg_mr_iova2;
   decltype(&::ibv_wc_status_str) wc_status_str;
@@ -37,8 +40,10 @@ struct VerbsApi {
   decltype(&::ibv_destroy_comp_channel) destroy_comp_channel = nullptr;
   decltype(&::ibv_get_cq_event) get_cq_event = nullptr;
   decltype(&::ibv_ack_cq_events) ack_cq_events = nullptr;
-  decltype(&::ibv_get_async_event) get_async_event;
-  decltype(&::ibv_ack_async_event) ack_async_event = nullptr;
+  EventReader read_event;
+
+  /// Whether Thunderbolt takes a send of more than 4 KiB, as it does from macOS 26.3.
+  bool thunderbolt_sends_long = false;
 };
 
 /// Owns a verbs object, with the call that destroys it.

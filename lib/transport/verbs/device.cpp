@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 #include <meshccl/error.hpp>
+#include <tuple>
 
 namespace meshccl::transport {
 namespace {
@@ -14,27 +15,12 @@ namespace {
 /// Apple's addition to ibv_transport_type.
 constexpr int kThunderboltTransport = 100;
 
-/// Why `event` is the end of the watched queues; null if it is not. A changed GID table is not:
-/// a queue pair keeps its entry, and the next connection looks again.
-const char* fault_of(const ibv_async_event& event, const VerbsWatch& watch) {
-  switch (event.event_type) {
-    case IBV_EVENT_DEVICE_FATAL:
-      return "the device reported a fatal error";
-    case IBV_EVENT_PORT_ERR:
-      return event.element.port_num == watch.port ? "the port went down" : nullptr;
-    case IBV_EVENT_LID_CHANGE:
-      return event.element.port_num == watch.port ? "the port's LID changed" : nullptr;
-    case IBV_EVENT_CQ_ERR:
-      return event.element.cq == watch.cq ? "the completion queue failed" : nullptr;
-    case IBV_EVENT_QP_FATAL:
-    case IBV_EVENT_QP_REQ_ERR:
-    case IBV_EVENT_QP_ACCESS_ERR:
-      return event.element.qp == watch.qps[0] || event.element.qp == watch.qps[1]
-                 ? "the device stopped a queue pair"
-                 : nullptr;
-    default:
-      return nullptr;
-  }
+/// Thunderbolt raises no event for a pulled cable, so its port is looked at this often.
+constexpr int kCableCheckMilliseconds = 20;
+
+bool is_ended_by(const VerbsFault& fault, const VerbsWatch& watch) {
+  if (fault.queue == nullptr) return fault.is_fatal() || fault.port == watch.port;
+  return fault.queue == watch.cq || fault.queue == watch.qps[0] || fault.queue == watch.qps[1];
 }
 
 /// As a number, since Apple's value lies outside the enum.
@@ -60,9 +46,14 @@ VerbsDevice::VerbsDevice(const VerbsApi& api, ibv_device* device, bool force_sen
            "; it is in iWARP mode, so switch it to RoCE (irdma: roce_ena=1)");
   }
   if (const int error = api.query_device(context(), &limits_)) refuse("read the limits", error);
+  send_only_ = force_send_only || thunderbolt();
+  if (is_unplugged()) {
+    failed_ = true;
+    return;
+  }
   pd_.reset(api.alloc_pd(context()));
   if (!pd_) refuse("allocate a protection domain", errno);
-  send_only_ = force_send_only || thunderbolt() || !can_create(IBV_QPT_RC);
+  send_only_ = send_only_ || !can_create(IBV_QPT_RC);
   if (send_only_ && !can_create(IBV_QPT_UC)) {
     refuse("create an unreliable connected (UC) queue pair", EOPNOTSUPP,
            force_send_only ? "; unset MESHCCL_SEND_ONLY" : "; set MESHCCL_TRANSPORT=tcp");
@@ -73,6 +64,24 @@ VerbsDevice::~VerbsDevice() {
   stop_.wake();
   if (events_.joinable()) events_.join();
   unpin_all();
+  // Freeing a protection domain can hang in Apple's kernel while the peer's device disappears.
+  // The end of the process frees these.
+  if (pd_ && is_unplugged()) {
+    std::ignore = pd_.release();
+    std::ignore = context_.release();
+  }
+}
+
+bool VerbsDevice::is_stale() const { return failed_ && !is_unplugged(); }
+
+/// A Thunderbolt device has one port, and refuses everything else while that is down.
+bool VerbsDevice::is_unplugged() const {
+  if (!thunderbolt()) return false;
+  try {
+    return port(1).state != IBV_PORT_ACTIVE;
+  } catch (const Error&) {
+    return true;
+  }
 }
 
 bool VerbsDevice::thunderbolt() const {
@@ -124,9 +133,12 @@ PinnedRegion VerbsDevice::pin(std::byte* data, std::size_t bytes, bool peer_writ
 
 void VerbsDevice::watch(VerbsWatch& watch) {
   const std::lock_guard lock(watch_mutex_);
-  if (!events_.joinable() && api_.get_async_event &&
-      ::fcntl(context_->async_fd, F_SETFL, O_NONBLOCK) == 0) {
-    events_ = std::thread([this] { read_events(); });
+  if (!events_.joinable()) {
+    if (thunderbolt()) {
+      events_ = std::thread([this] { watch_cable(); });
+    } else if (api_.read_event && ::fcntl(context_->async_fd, F_SETFL, O_NONBLOCK) == 0) {
+      events_ = std::thread([this] { read_events(); });
+    }
   }
   watches_.push_back(&watch);
 }
@@ -141,23 +153,23 @@ void VerbsDevice::read_events() {
   for (;;) {
     if (::poll(sources.data(), sources.size(), -1) < 0) continue;
     if (sources[0].revents != 0) return;
-    ibv_async_event event{};
-    if (api_.get_async_event(context(), &event) == 0) {
-      handle(event);
-      api_.ack_async_event(&event);  // Destroying the queue that it names waits for this.
-    } else if (errno != EAGAIN && errno != EINTR) {
-      return handle({.event_type = IBV_EVENT_DEVICE_FATAL});  // The device has been removed.
-    }
+    if (!api_.read_event(context(), [this](const VerbsFault& fault) { handle(fault); })) return;
   }
 }
 
-void VerbsDevice::handle(const ibv_async_event& event) {
-  if (event.event_type == IBV_EVENT_DEVICE_FATAL) dead_ = true;
+void VerbsDevice::watch_cable() {
+  pollfd stop{stop_.descriptor(), POLLIN, 0};
+  while (::poll(&stop, 1, kCableCheckMilliseconds) <= 0) {
+    if (is_unplugged()) handle({"the port went down"});
+  }
+}
+
+void VerbsDevice::handle(const VerbsFault& fault) {
+  if (fault.is_fatal()) failed_ = true;
   const std::lock_guard lock(watch_mutex_);
   for (VerbsWatch* watch : watches_) {
-    const char* fault = fault_of(event, *watch);
-    if (!fault || watch->fault) continue;
-    watch->fault = fault;
+    if (!is_ended_by(fault, *watch) || watch->fault) continue;
+    watch->fault = fault.cause;
     // Flushing its receives wakes a link's owner. Apple's driver cannot free such a queue's memory.
     ibv_qp_attr stopped{.qp_state = IBV_QPS_ERR};
     if (!thunderbolt()) api_.modify_qp(watch->qps[0], &stopped, IBV_QP_STATE);

@@ -1,4 +1,4 @@
-// An open RDMA device: its limits, its protection domain and its asynchronous events.
+// An open RDMA device: its limits, its protection domain and the faults that end its queues.
 #pragma once
 
 #include <array>
@@ -11,7 +11,7 @@
 
 namespace meshccl::transport {
 
-/// The queues of one link, which an asynchronous event may doom.
+/// The queues of one link, which a fault of the port or the device may end.
 struct VerbsWatch {
   int port = 0;
   ibv_cq* cq = nullptr;
@@ -38,17 +38,21 @@ class VerbsDevice final : public MemoryDomain {
   const VerbsApi& api() const { return api_; }
   const std::string& name() const { return name_; }
   ibv_context* context() const { return context_.get(); }
+  /// Null for a Thunderbolt device that was opened with no cable in, since it then refuses one.
   ibv_pd* pd() const { return pd_.get(); }
   const ibv_device_attr& limits() const { return limits_; }
   bool send_only() const { return send_only_; }
   bool thunderbolt() const;
-  /// After a fatal error, the device must be opened again.
-  bool dead() const { return dead_; }
+  /// Whether to close it and open it again: after a fatal error, or once a Thunderbolt cable is
+  /// back.
+  bool is_stale() const;
 
  private:
   bool can_create(ibv_qp_type type) const;
+  bool is_unplugged() const;
   void read_events();
-  void handle(const ibv_async_event& event);
+  void watch_cable();
+  void handle(const VerbsFault& fault);
 
   VerbsApi api_;
   std::string name_;
@@ -56,12 +60,12 @@ class VerbsDevice final : public MemoryDomain {
   VerbsHandle<ibv_pd> pd_;
   ibv_device_attr limits_{};
   bool send_only_ = false;
-  std::atomic<bool> dead_ = false;
+  std::atomic<bool> failed_ = false;
 
   std::mutex watch_mutex_;
   std::vector<VerbsWatch*> watches_;
   os::Waker stop_;
-  std::thread events_;  ///< Starts with the first link, and sleeps between events.
+  std::thread events_;  ///< Starts with the first link, and looks out for faults.
 };
 
 }  // namespace meshccl::transport

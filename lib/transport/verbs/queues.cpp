@@ -15,7 +15,7 @@ constexpr std::array<std::uint32_t, 4> kInlineSizes = {220, 96, 32, 0};
 constexpr std::uint8_t kAckTimeout = 16;
 constexpr std::uint8_t kMostRetries = 7;
 /// With no completion channel nothing can end a sleep, so a link stays awake this long after work.
-constexpr std::chrono::milliseconds kWakefulTime(20);
+constexpr std::chrono::milliseconds kWakefulTime(1);
 
 /// A work request's id: the lane, whether it is a receive, and then its slot or its number.
 constexpr std::uint64_t kIdBulk = 1, kIdReceive = 2;
@@ -58,7 +58,9 @@ VerbsQueues::VerbsQueues(std::shared_ptr<VerbsDevice> device, int port, const Qu
   }
 
   if (api.create_comp_channel) channel_.reset(api.create_comp_channel(device_->context()));
-  if (channel_ ? ::fcntl(channel_->fd, F_SETFL, O_NONBLOCK) != 0 : !device_->thunderbolt()) {
+  can_wake_ = channel_ && ::fcntl(channel_->fd, F_SETFL, O_NONBLOCK) == 0;
+  // Apple's calls for channels may exist only to fail.
+  if (!can_wake_ && !device_->thunderbolt()) {
     device_->refuse("create a completion channel", errno, "; check `ulimit -n`");
   }
   cq_.reset(
@@ -96,6 +98,11 @@ void VerbsQueues::create_pair(Lane lane, int port, ibv_qp_cap capacity) {
                     error, "; end other jobs on it, or try `ulimit -l unlimited`");
   }
 
+  ibv_qp_attr current{};
+  ibv_qp_init_attr created{};
+  const bool told = api.query_qp(qp.get(), &current, IBV_QP_CAP, &created) == 0;
+  granted_[lane_index(lane)] = told && current.cap.max_recv_wr != 0 ? current.cap : capacity;
+
   ibv_qp_attr state{.qp_state = IBV_QPS_INIT, .port_num = static_cast<std::uint8_t>(port)};
   if (!device_->send_only()) state.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
   if (device_->thunderbolt()) {  // What programs known to run there ask for.
@@ -106,6 +113,13 @@ void VerbsQueues::create_pair(Lane lane, int port, ibv_qp_cap capacity) {
   if (const int error = api.modify_qp(qp.get(), &state, fields)) {
     device_->refuse("initialise a queue pair", error);
   }
+}
+
+bool VerbsQueues::can_hold(const QueueLayout& layout) const {
+  return std::all_of(kLanes.begin(), kLanes.end(), [&](Lane lane) {
+    const ibv_qp_cap needed = queue_capacity(layout, lane), granted = granted_[lane_index(lane)];
+    return needed.max_send_wr <= granted.max_send_wr && needed.max_recv_wr <= granted.max_recv_wr;
+  });
 }
 
 int VerbsQueues::connect(Lane lane, ibv_qp_attr path) {
@@ -201,7 +215,7 @@ std::size_t VerbsQueues::reap(std::span<FilledSlot, kReapBatch> filled) {
   return received;
 }
 
-/// An asynchronous event, if there was one, is the reason behind any other error.
+/// A fault of the port or the device, if there was one, is the reason behind any other error.
 void VerbsQueues::report(const std::string& cause) {
   const char* const fault = watch_.fault;
   break_off(fmt::format("{}: {}", device_->name(), fault ? fault : cause.c_str()));
@@ -212,16 +226,20 @@ void VerbsQueues::report(const ibv_wc& completion) {
     return report("the peer acknowledges nothing; check the cable, and the MTU at both ends");
   }
   const auto describe = device_->api().wc_status_str;
+  const char* const description = describe ? describe(completion.status) : nullptr;
   report(fmt::format("a {} failed: {} (status {}, vendor code {:#x})",
                      (completion.wr_id & kIdReceive) != 0 ? "receive" : "send",
-                     describe ? describe(completion.status) : "error",
-                     static_cast<int>(completion.status), completion.vendor_err));
+                     description ? description : "error", static_cast<int>(completion.status),
+                     completion.vendor_err));
 }
 
 bool VerbsQueues::arm() {
-  if (channel_) {
-    if (ibv_req_notify_cq(cq_.get(), 0) != 0) report("cannot arm the completion queue");
-    return !broken();
+  if (is_unsafe()) return false;
+  if (can_wake_) {
+    if (ibv_req_notify_cq(cq_.get(), 0) == 0) return !broken();
+    can_wake_ = false;
+    if (!device_->thunderbolt()) report("cannot arm the completion queue");
+    return false;
   }
   const auto now = std::chrono::steady_clock::now();
   if (std::exchange(stirred_, false)) last_stirred_ = now;
@@ -231,7 +249,7 @@ bool VerbsQueues::arm() {
 void VerbsQueues::disarm() {
   ibv_cq* cq = nullptr;
   void* context = nullptr;
-  while (channel_ && device_->api().get_cq_event(channel_.get(), &cq, &context) == 0) {
+  while (can_wake_ && device_->api().get_cq_event(channel_.get(), &cq, &context) == 0) {
     device_->api().ack_cq_events(cq, 1);
   }
 }

@@ -15,6 +15,8 @@ class VerbsQueues final : public QueuePairs {
   ~VerbsQueues() override;
 
   std::uint32_t number(Lane lane) const { return qps_[lane_index(lane)]->qp_num; }
+  /// Whether the queues are as deep as `layout` needs. A device may grant less than it reports.
+  bool can_hold(const QueueLayout& layout) const;
   /// Makes the lane ready to send. `path` has the address, the MTU, the peer's queue pair and both
   /// packet sequence numbers. Returns an errno value.
   int connect(Lane lane, ibv_qp_attr path);
@@ -24,7 +26,7 @@ class VerbsQueues final : public QueuePairs {
              bool signal) override;
   void receive(Lane lane, std::uint32_t slot, const MessagePiece& piece) override;
   std::size_t reap(std::span<FilledSlot, kReapBatch> filled) override;
-  int descriptor() const override { return channel_ ? channel_->fd : -1; }
+  int descriptor() const override { return can_wake_ ? channel_->fd : -1; }
   bool arm() override;
   void disarm() override;
   void shut() override;
@@ -40,9 +42,11 @@ class VerbsQueues final : public QueuePairs {
   VerbsHandle<ibv_comp_channel> channel_;  ///< Null if the device has none.
   VerbsHandle<ibv_cq> cq_;
   std::array<VerbsHandle<ibv_qp>, 2> qps_;
+  std::array<ibv_qp_cap, 2> granted_{};
   std::array<std::uint64_t, 2> posted_{};
   VerbsWatch watch_;
-  // Without a channel: whether anything has completed since arm(), and when that last held.
+  bool can_wake_ = false;  ///< The channel exists and works.
+  // Without one: whether anything has completed since arm(), and when that last held.
   bool stirred_ = false;
   std::chrono::steady_clock::time_point last_stirred_;
 };

@@ -29,7 +29,7 @@ struct VerbsOffer {
 VerbsOffer begin_offer(const VerbsDevice& device, int number, const EndpointRequest& request) {
   const ibv_port_attr port = device.port(number);
   const bool infiniband = is_infiniband(device, port);
-  if (port.state != IBV_PORT_ACTIVE) {
+  if (port.state != IBV_PORT_ACTIVE || device.pd() == nullptr) {
     throw Error(ErrorCode::System,
                 fmt::format("{} port {} is not active; check the cable{}", device.name(), number,
                             infiniband ? ", and that a subnet manager (opensm) runs on it" : ""));
@@ -41,7 +41,10 @@ VerbsOffer begin_offer(const VerbsDevice& device, int number, const EndpointRequ
       .lid = port.lid,
       .mtu = static_cast<std::uint8_t>(port.active_mtu),
       .infiniband = infiniband,
-      .global = !infiniband || (port.flags & IBV_QPF_GRH_REQUIRED) != 0};
+      .global = !infiniband || requires_grh(port)};
+  if (device.thunderbolt() && !device.api().thunderbolt_sends_long) {
+    offer.terms.halvings = kMaxHalvings;
+  }
   if (!infiniband && !device.thunderbolt() && request.path_mtu > 0) {
     while (offer.mtu > IBV_MTU_256 && (128 << offer.mtu) + kRoceOverheadBytes > request.path_mtu) {
       --offer.mtu;
@@ -63,6 +66,12 @@ class VerbsEndpoint final : public Endpoint {
         buffer_(device, QueueLayout(mine_.terms).bytes),
         queues_(std::make_unique<VerbsQueues>(device, port, QueueLayout(mine_.terms))) {
     for (const Lane lane : kLanes) mine_.queue_numbers[lane_index(lane)] = queues_->number(lane);
+    while (!queues_->can_hold(QueueLayout(mine_.terms))) {
+      if (mine_.terms.halvings == kMaxHalvings) {
+        device->refuse("get queues that are deep enough", ENOSPC, "; set MESHCCL_TRANSPORT=tcp");
+      }
+      ++mine_.terms.halvings;
+    }
   }
 
   std::string offer() const override { return encode_offer(mine_); }
@@ -175,7 +184,7 @@ class VerbsTransport final : public RdmaTransport {
     std::vector<std::shared_ptr<VerbsDevice>> usable;
     for (ibv_device* listed : std::span(list.get(), list ? count : 0)) {
       const auto known = std::find_if(devices_.begin(), devices_.end(), [&](const auto& device) {
-        return device->context()->device == listed && !device->dead();
+        return device->context()->device == listed && !device->is_stale();
       });
       try {
         const auto device = known != devices_.end()
