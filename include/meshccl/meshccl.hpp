@@ -147,6 +147,7 @@ class MESHCCL_API Communicator {
   double host_gbps() const;
 
  private:
+  friend class CudaCommunicator;
   friend class JobPool;
   Communicator(std::shared_ptr<Context> context, Group* group);
   Group& group() const;

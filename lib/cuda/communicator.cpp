@@ -10,7 +10,7 @@ struct CudaCommunicator::Parts {
   Parts(Communicator& host, const control::Settings& settings, os::Log log)
       : gpu(cuda::Gpu::current(std::size_t(settings.cuda_pool) << 20)),
         station(gpu.lease_station()),
-        server(host, *station, gpu.pool(), std::move(log), settings.cuda_hold),
+        server(host, host.context_.get(), *station, gpu.pool(), std::move(log), settings.cuda_hold),
         launcher(gpu, *station, server, host.rank(), host.size()) {}
   /// The thread must not be reading a ticket when the launcher frees them.
   ~Parts() { server.abandon(); }

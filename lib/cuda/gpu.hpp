@@ -1,6 +1,7 @@
 // What meshccl keeps for one CUDA context: the kernel, the pool, and the communicators' stations.
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <optional>
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 
 #include "lib/cuda/driver.hpp"
 
@@ -29,10 +28,10 @@ class Lanes {
 
   /// The call that this lane has reached, or 0.
   Word arrived(unsigned index = 0) const {
-    return std::atomic_ref(lane(index).arrived).load(std::memory_order_acquire);
+    return __atomic_load_n(&lane(index).arrived, __ATOMIC_ACQUIRE);
   }
   void forget_arrival(unsigned index) {
-    std::atomic_ref(lane(index).arrived).store(0, std::memory_order_relaxed);
+    __atomic_store_n(&lane(index).arrived, 0, __ATOMIC_RELAXED);
   }
 
   /// The caller keeps backlog() below kOrdersPerLane.
@@ -42,7 +41,7 @@ class Lanes {
   }
   /// At least the orders that this lane has yet to obey; exact once it has obeyed one in this call.
   Word backlog(unsigned index) const {
-    return orders_[index] - std::atomic_ref(lane(index).finished).load(std::memory_order_acquire);
+    return orders_[index] - __atomic_load_n(&lane(index).finished, __ATOMIC_ACQUIRE);
   }
 
   /// Ends the call in the first `count` lanes.
@@ -64,10 +63,10 @@ class Lanes {
  private:
   Lane& lane(unsigned index) const { return reinterpret_cast<Lane*>(memory_.host)[index]; }
   Word posted(unsigned index) const {
-    return std::atomic_ref(lane(index).posted).load(std::memory_order_relaxed);
+    return __atomic_load_n(&lane(index).posted, __ATOMIC_RELAXED);
   }
   void post(unsigned index, Word value) {
-    std::atomic_ref(lane(index).posted).store(value, std::memory_order_release);
+    __atomic_store_n(&lane(index).posted, value, __ATOMIC_RELEASE);
   }
 
   const Pinned memory_;

@@ -18,4 +18,14 @@ Staged Pool::take(std::size_t bytes) {
   return {memory_ + (first - used_.begin()) * kGranule, {nullptr, give_back}};
 }
 
+std::shared_ptr<void> Pool::register_with(Communicator& host, const void* job) {
+  const std::lock_guard lock(registering_mutex_);
+  std::erase_if(registrations_, [](const auto& known) { return known.second.expired(); });
+  std::weak_ptr<void>& known = registrations_[job];
+  if (auto shared = known.lock(); shared.use_count() > 0) return shared;
+  auto made = host.register_memory(memory().data(), memory().size());
+  known = made;
+  return made;
+}
+
 }  // namespace meshccl::cuda

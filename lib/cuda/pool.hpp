@@ -1,6 +1,7 @@
 // The staging memory that the communicators of one GPU share. Nobody ever waits for it.
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <span>
 #include <vector>
@@ -23,6 +24,8 @@ class Pool {
   std::span<std::byte> memory() const { return {memory_.host, used_.size() * kGranule}; }
   /// `host` is null if there is no room.
   Staged take(std::size_t bytes);
+  /// Registers the pool with the links of `host`, unless a handle for the same job is still held.
+  std::shared_ptr<void> register_with(Communicator& host, const void* job);
 
  private:
   static constexpr std::size_t kGranule = 64 << 10;
@@ -30,6 +33,9 @@ class Pool {
   const Pinned memory_;
   std::mutex mutex_;
   std::vector<char> used_;
+
+  std::mutex registering_mutex_;  ///< Registering is slow, so take() must not share its lock.
+  std::map<const void*, std::weak_ptr<void>> registrations_;
 };
 
 }  // namespace meshccl::cuda

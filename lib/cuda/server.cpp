@@ -16,6 +16,10 @@ using namespace std::chrono_literals;
 constexpr Clock::duration kParkAfter = 50ms;
 constexpr Clock::duration kLongestExplanation = 2s;
 
+// The server that had a call last. It alone drives the links while it waits for the next, so that
+// idle ones do not take the engine's lock from a busy one.
+std::atomic<const Server*> latest_server = nullptr;
+
 Communicator same_ranks_as(Communicator& parent) {
   std::vector<int> ranks(parent.size());
   std::iota(ranks.begin(), ranks.end(), 0);
@@ -37,7 +41,7 @@ bool names_opening_call(const Error& error) {
 
 }  // namespace
 
-Server::Server(Communicator& parent, Station& station, Pool& pool, os::Log log,
+Server::Server(Communicator& parent, const void* job, Station& station, Pool& pool, os::Log log,
                Clock::duration hold)
     : parent_(parent),
       host_(same_ranks_as(parent)),
@@ -47,7 +51,7 @@ Server::Server(Communicator& parent, Station& station, Pool& pool, os::Log log,
       hold_(hold) {
   try {
     registrations_.push_back(host_.register_memory(station.lanes.memory().host, Lanes::kBytes));
-    registrations_.push_back(host_.register_memory(pool.memory().data(), pool.memory().size()));
+    registrations_.push_back(pool.register_with(host_, job));
   } catch (const Error& error) {
     log_(LogLevel::Warn,
          fmt::format("calls on CUDA streams will take one more copy: {}", error.what()));
@@ -166,6 +170,10 @@ Word Server::await_call() {
       since = {};
       continue;
     }
+    // Other ranks' frames may pass through this one.
+    if (now - since < kYieldFor && latest_server.load(std::memory_order_relaxed) == this) {
+      host_.poll();
+    }
     back_off(now - since);
   }
 }
@@ -185,6 +193,7 @@ bool Server::serve(const Ticket& ticket) {
     return false;
   }
   published_.load(std::memory_order_acquire);
+  latest_server.store(this, std::memory_order_relaxed);
   // If the context dies, the driver may drop the graph with its kernel unfinished.
   const std::shared_ptr<void> graph = ticket.graph.lock();
   const unsigned lanes = ticket.lanes;

@@ -11,8 +11,10 @@ namespace meshccl::cuda {
 /// Any thread may call.
 class Server final : Watched {
  public:
+  /// `job` is equal for communicators that share links.
   /// `hold` is how long a failed call holds its stream before the kernel traps.
-  Server(Communicator& parent, Station& station, Pool& pool, os::Log log, Clock::duration hold);
+  Server(Communicator& parent, const void* job, Station& station, Pool& pool, os::Log log,
+         Clock::duration hold);
   Server(const Server&) = delete;
   ~Server();
 

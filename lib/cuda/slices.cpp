@@ -5,15 +5,11 @@
 namespace meshccl::cuda {
 namespace {
 
-// Loading the first slice and storing the last overlap with nothing, so there should be several.
-constexpr std::size_t kSlicesWanted = 8;
 constexpr std::size_t kSmallestSlice = 256 << 10;
 // The input and output of a full window are then half of the default pool.
 constexpr std::size_t kLargestSlice = 4 << 20;
 // A group may send to every rank at once.
 constexpr std::size_t kBytesForAllPeers = 8 << 20;
-
-std::size_t divide_up(std::size_t a, std::size_t b) { return (a + b - 1) / b; }
 
 }  // namespace
 
@@ -29,17 +25,13 @@ Staged Workspace::stage(std::size_t bytes) {
 Slices::Slices(Workspace& workspace, const Step& step, std::size_t count)
     : workspace_(workspace), step_(step), element_(size_of(step.arguments.type)), count_(count) {
   const int ranks = workspace.host.size();
-  const std::size_t total = count * element_ * step.width(ranks);
-  const std::size_t largest = step.arguments.is_transfer()
-                                  ? std::max(kBytesForAllPeers / ranks, kSmallestSlice)
-                                  : kLargestSlice;
-  const std::size_t slices =
-      total <= kSlotBytes
-          ? 1
-          : divide_up(total, std::clamp(divide_up(total, kSlicesWanted), kSmallestSlice, largest));
+  const std::size_t width = step.width(ranks);
+  const std::size_t largest =
+      step.arguments.is_transfer() ? kBytesForAllPeers / ranks : kLargestSlice;
+  most_ = largest / width / element_;
   // Whole cache lines keep the kernel on its widest copies.
-  slice_count_ = divide_up(divide_up(count, slices) * element_, 128) * 128 / element_;
-  remaining_ = count == 0 ? 1 : divide_up(count, slice_count_);
+  least_ = count * element_ * width <= kSlotBytes ? std::max<std::size_t>(count, 1)
+                                                  : kSmallestSlice / width / 128 * 128 / element_;
 }
 
 void Slices::release(Reduction reduction, int peer) {
@@ -50,7 +42,7 @@ void Slices::release(Reduction reduction, int peer) {
 
 bool Slices::advance(std::size_t store_limit) {
   bool moved = false;
-  while (remaining_ > 0 && slices_.size() < workspace_.window && add_slice()) moved = true;
+  while (!is_all_added_ && slices_.size() < workspace_.window && add_slice()) moved = true;
 
   bool may_test = true;  // Calls end roughly in order, and each test costs a round of the links.
   for (Slice& slice : slices_) {
@@ -92,16 +84,24 @@ Request* Slices::awaited() {
   return nullptr;
 }
 
+// Loading the first slice and storing the last overlap with nothing. So slices start small, double
+// while copies keep ahead of the network, and halve again towards the end.
+std::size_t Slices::next_count() const {
+  std::size_t count = least_;
+  while (2 * count <= std::min(most_, next_) && 4 * count <= count_ - next_) count *= 2;
+  return count;
+}
+
 bool Slices::add_slice() {
   Slice slice;
   slice.begin = next_;
-  slice.end = std::min(next_ + slice_count_, count_);
+  slice.end = std::min(next_ + next_count(), count_);
   if (!place(slice.input, step_.input, slice) || !place(slice.output, step_.output, slice)) {
     return false;
   }
   slice.mark = copy(workspace_.loads, slice.input, step_.input, slice);
   next_ = slice.end;
-  --remaining_;
+  is_all_added_ = next_ == count_;
   slices_.push_back(std::move(slice));
   return true;
 }

@@ -34,7 +34,7 @@ class Slices {
   void release(Reduction reduction, int peer);
   /// True if anything moved. Nothing is stored past `store_limit` bytes.
   bool advance(std::size_t store_limit = kNoLimit);
-  bool is_done() const { return remaining_ == 0 && slices_.empty(); }
+  bool is_done() const { return is_all_added_ && slices_.empty(); }
   /// The bytes of each input block that have been read.
   std::size_t loaded() const { return loaded_; }
   /// The oldest host call in flight, or null.
@@ -59,6 +59,7 @@ class Slices {
     Request request;  ///< Last, since destroying it waits until the memory is free.
   };
 
+  std::size_t next_count() const;
   bool add_slice();
   bool place(Part& part, const Side& side, const Slice& slice);
   Copier::Mark copy(Copier& copier, const Part& part, const Side& side, const Slice& slice) const;
@@ -67,8 +68,9 @@ class Slices {
   Workspace& workspace_;
   const Step& step_;
   const std::size_t element_, count_;
-  std::size_t slice_count_ = 0, remaining_ = 0, next_ = 0, loaded_ = 0;
-  bool released_ = false;
+  std::size_t least_ = 0, most_ = 0;  ///< Elements of one block in a slice.
+  std::size_t next_ = 0, loaded_ = 0;
+  bool is_all_added_ = false, released_ = false;
   Reduction reduction_;
   int peer_ = 0;
   std::deque<Slice> slices_;

@@ -33,6 +33,9 @@ void Watcher::wake() {
 
 void Watcher::run() {
   using namespace std::chrono_literals;
+  // A wake-up can cost 16 us in a virtual machine, and an idle process should use under 2% of a
+  // core.
+  constexpr auto kLookEvery = 1200us;
   std::unique_lock lock(mutex_);
   for (Clock::time_point next_close_look; !watched_.empty();) {
     bool soon = false;
@@ -42,7 +45,7 @@ void Watcher::run() {
       for (Watched* watched : watched_) watched->look_closely();
       next_close_look = now + 100ms;
     }
-    woken_.wait_until(lock, soon ? now + 1ms : next_close_look);
+    woken_.wait_until(lock, soon ? now + kLookEvery : next_close_look);
   }
 }
 

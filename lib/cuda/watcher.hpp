@@ -11,7 +11,7 @@ namespace meshccl::cuda {
 
 class Watched {
  public:
-  /// Called every millisecond for as long as it returns true.
+  /// Called about every millisecond for as long as it returns true.
   virtual bool look() = 0;
   /// Called ten times a second.
   virtual void look_closely() = 0;

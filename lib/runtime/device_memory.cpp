@@ -56,8 +56,8 @@ void DeviceMemory::check(const engine::Arguments& arguments) {
     }
     throw Error(ErrorCode::InvalidArgument,
                 std::string("the ") + role +
-                    " is in GPU memory, and meshccl takes host memory; copy it through a buffer "
-                    "from cudaHostAlloc");
+                    " is in GPU memory, and this call takes host memory; put it on a CUDA stream "
+                    "(CudaCommunicator, or meshcclGroupEndOnStream)");
   };
   refuse_if_device("input", arguments.input, arguments.input_bytes);
   refuse_if_device("output", arguments.output, arguments.output_bytes);

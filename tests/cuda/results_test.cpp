@@ -2,6 +2,7 @@
 #include <list>
 
 #include "algorithms/names.hpp"
+#include "lib/cuda/gpu.hpp"
 #include "lib/reduce/reduce.hpp"
 #include "tests/cuda/rig.hpp"
 
@@ -108,7 +109,7 @@ TEST_CASE("a call with slices of the largest size") {
 }
 
 TEST_CASE("a large call in pinned memory takes no staging") {
-  // With a pool that is too small for one slice, any staging is logged.
+  // With a pool that is too small for the larger slices, any staging is logged.
   on_ranks({1, 1}, [](Rank& self) {
     const bench::Case what{.count = 3 << 20, .seed = 5};
     run_and_check(self, DeviceCall(self, what, Memory::Pinned));
@@ -120,11 +121,11 @@ TEST_CASE("a large call in pinned memory takes no staging") {
 
 TEST_CASE("several streams, communicators and threads") {
   on_ranks(3, [](Rank& self) {
-    // This thread has no current context until its mixture needs streams.
     CudaCommunicator second(self.host), third(self.host);
     const auto elsewhere = [&](CudaCommunicator& gpu, std::uint64_t seed) {
       return std::async(std::launch::async, [&self, &gpu, seed] {
-        gpu.enqueue(Call::barrier(), nullptr);
+        // This thread has no current context yet.
+        gpu.enqueue(Call::barrier(), seed == 10 ? nullptr : self.b);
         CU(cuCtxSetCurrent(self.context));
         run_mixture(self, gpu, seed, seed % 20 == 0);
       });
@@ -213,6 +214,17 @@ TEST_CASE("a small call is one launch, with no allocation, copy or wait in the d
                after.synchronizations == before.synchronizations,
            "nothing else");
     self.finish(self.a);
+  });
+}
+
+TEST_CASE("the pool is registered once for each job") {
+  on_ranks(1, [](Rank& self) {
+    cuda::Pool& pool = cuda::Gpu::current(0).pool();
+    const int jobs[2] = {};
+    const auto first = pool.register_with(self.host, &jobs[0]);
+    const auto again = pool.register_with(self.host, &jobs[0]);
+    const auto other = pool.register_with(self.host, &jobs[1]);
+    expect(first.use_count() == 2 && other.use_count() == 1, "only one job's handles are shared");
   });
 }
 

@@ -130,7 +130,7 @@ TEST_CASE("rule 5: calls run in the order issued, and replays in the order launc
         CUstream later = self.rank == 0 ? self.b : self.a;
         (replays & 1) != 0 ? first_graph.launch(self.a) : first.issue(*self.gpu, self.a);
         (replays & 2) != 0 ? second_graph.launch(later) : second.issue(*self.gpu, later);
-        expect(is_held(later), "the second waits, in case " + std::to_string(replays));
+        expect(!gate || is_held(later), "the second waits, in case " + std::to_string(replays));
       }
       self.finish(self.a);
       self.finish(self.b);
@@ -190,7 +190,7 @@ TEST_CASE("rule 6: a failed call is logged, and holds its stream until the progr
   });
 }
 
-TEST_CASE("rule 6: if the program does nothing, its next CUDA call fails") {
+TEST_CASE("rule 6: if the program does nothing, its next CUDA call fails", "[traps]") {
   const Setting hold("MESHCCL_CUDA_HOLD", "100ms");
   const auto body = [](Rank& self) {
     if (self.rank == 1) return self.gpu->abort("it is a test");

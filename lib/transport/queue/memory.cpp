@@ -62,12 +62,6 @@ MemoryRegistry::Domains MemoryRegistry::live_domains() const {
 std::shared_ptr<void> MemoryRegistry::add(void* data, std::size_t bytes) {
   if (bytes == 0) return nullptr;
   auto* const start = static_cast<std::byte*>(data);
-  {
-    const std::lock_guard lock(mutex_);
-    if (const auto known = handles_.find({start, bytes}); known != handles_.end()) {
-      if (auto handle = known->second.lock()) return handle;
-    }
-  }
   const std::uint64_t id = ++last_id_;
   std::shared_ptr<void> handle(data, [self = shared_from_this(), id](void*) { self->remove(id); });
   // A domain may be attached meanwhile.
@@ -79,7 +73,6 @@ std::shared_ptr<void> MemoryRegistry::add(void* data, std::size_t bytes) {
     });
     if (next == live.end()) {
       ranges_[id] = {start, bytes};
-      handles_[{start, bytes}] = handle;
       return handle;
     }
     lock.unlock();
@@ -89,10 +82,7 @@ std::shared_ptr<void> MemoryRegistry::add(void* data, std::size_t bytes) {
 
 void MemoryRegistry::remove(std::uint64_t id) {
   std::unique_lock lock(mutex_);
-  if (const auto range = ranges_.extract(id)) {
-    const auto known = handles_.find(range.mapped());
-    if (known != handles_.end() && known->second.expired()) handles_.erase(known);
-  }
+  ranges_.erase(id);
   const Domains live = live_domains();
   lock.unlock();
   for (const auto& domain : live) domain->remove(id);

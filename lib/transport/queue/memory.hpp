@@ -52,8 +52,7 @@ class MemoryDomain {
 /// Keeps every registered range pinned in every domain in use, whichever came first. Thread-safe.
 class MemoryRegistry : public std::enable_shared_from_this<MemoryRegistry> {
  public:
-  /// Registers until the handle is dropped. Null for an empty range. A range that is registered
-  /// already is not pinned again.
+  /// Registers until the handle is dropped. Null for an empty range.
   std::shared_ptr<void> add(void* data, std::size_t bytes);
   /// Does nothing for a domain that is attached already.
   void attach(const std::shared_ptr<MemoryDomain>& domain);
@@ -67,7 +66,6 @@ class MemoryRegistry : public std::enable_shared_from_this<MemoryRegistry> {
   std::mutex mutex_;
   std::atomic<std::uint64_t> last_id_ = 0;
   std::map<std::uint64_t, std::pair<std::byte*, std::size_t>> ranges_;
-  std::map<std::pair<std::byte*, std::size_t>, std::weak_ptr<void>> handles_;
   std::vector<std::weak_ptr<MemoryDomain>> domains_;
 };
 
