@@ -31,3 +31,8 @@ if(ompi_FOUND)
   target_compile_definitions(mpi_allreduce PRIVATE OMPI_SKIP_MPICXX)
   target_link_libraries(mpi_allreduce PRIVATE PkgConfig::ompi)
 endif()
+
+if(TARGET fake_cuda)
+  add_executable(cuda_costs cuda_costs.cpp)
+  target_link_libraries(cuda_costs PRIVATE meshccl fake_cuda)
+endif()
