@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import rigs
+from tests.support import gpu, rigs
 
 GROUPS = ("quick", "lab", "rdma", "python", "gpu", "long")
 
@@ -19,3 +19,11 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("lab"):
         rigs.require_lab()
+
+
+def pytest_terminal_summary(terminalreporter):
+    outcomes = ("passed", "failed", "error", "skipped")
+    reports = [each for name in outcomes for each in terminalreporter.stats.get(name, [])]
+    if terminalreporter.config.getoption("markexpr") == "gpu":
+        terminalreporter.write_sep("=", "please paste this into your report")
+        terminalreporter.write_line(gpu.table(reports))
