@@ -11,7 +11,7 @@ meshccl_layer(runtime SOURCES runtime/*.cpp LINKS meshccl_engine)
 meshccl_layer(control SOURCES control/*.cpp LINKS meshccl_algorithms meshccl_os PkgConfig::sodium)
 meshccl_layer(discovery SOURCES discovery/*.cpp
               LINKS meshccl_control meshccl_inventory meshccl_transport)
-meshccl_layer(join SOURCES join/*.cpp LINKS meshccl_discovery)
+meshccl_layer(join SOURCES join/*.cpp LINKS meshccl_runtime meshccl_discovery)
 meshccl_layer(api SOURCES api/*.cpp LINKS meshccl_runtime meshccl_join)
 meshccl_layer(cuda SOURCES cuda/*.cpp LINKS meshccl_api)
 # The kernel is embedded as PTX, which scripts/ptx makes from courier.cu.
