@@ -143,6 +143,9 @@ meshcclResult_t meshcclCommSplit(meshcclComm_t comm, int color, int key, meshccl
 meshcclResult_t meshcclCommShrink(meshcclComm_t comm, const int* excludeRanksList,
                                   int excludeRanksCount, meshcclComm_t* newcomm,
                                   const meshcclConfig_t* config, int shrinkFlags);
+/* Called by all living ranks, which agree on who they are. It fails unless they are a majority. */
+meshcclResult_t meshcclCommShrinkToLiving(meshcclComm_t comm, meshcclComm_t* newcomm,
+                                          const meshcclConfig_t* config);
 
 /* Waits for the calls on CUDA streams, and returns the communicator's error, if any. */
 meshcclResult_t meshcclCommFinalize(meshcclComm_t comm);

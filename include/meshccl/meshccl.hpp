@@ -119,8 +119,11 @@ class MESHCCL_API Communicator {
   /// and nobody waits. The same list and name may be used again, by all of them.
   Communicator subgroup(std::span<const int> ranks, const std::string& name = {});
   /// The communicator of all ranks but `excluded`; it works after a failure. Every remaining rank
-  /// must give the same list.
+  /// must give the same list, or the new communicator fails. Nobody waits.
   Communicator shrink(std::span<const int> excluded);
+  /// The communicator of the living ranks, which all call this and agree on who they are. Throws
+  /// unless they are more than half of the ranks whose processes are not known to have ended.
+  Communicator shrink();
   /// The ranks of this communicator that this rank knows to be dead.
   std::vector<int> failed_ranks() const;
   /// Fails the calls in flight and all later ones, on every rank of this communicator.

@@ -155,6 +155,17 @@ meshcclResult_t meshcclCommShrink(meshcclComm_t comm, const int* excludeRanksLis
   });
 }
 
+meshcclResult_t meshcclCommShrinkToLiving(meshcclComm_t comm, meshcclComm_t* newcomm,
+                                          const meshcclConfig_t* config) {
+  using namespace meshccl::c;
+  return guard(__func__, [&] {
+    create_handle(newcomm, comm, options_from_config(config), [parent = Reference(comm)] {
+      if (has_failed(parent)) abort_handle(parent.get(), "meshcclCommShrinkToLiving replaced it");
+      return parent->shrink();
+    });
+  });
+}
+
 meshcclResult_t meshcclCommFinalize(meshcclComm_t comm) {
   using namespace meshccl::c;
   return guard(__func__, [&] {

@@ -6,12 +6,13 @@
 #include <numeric>
 
 #include "lib/api/handles.hpp"
+#include "lib/engine/shrink.hpp"
 #include "lib/join/runtime_setup.hpp"
 
 namespace meshccl {
 namespace {
 
-void check_rank_list(const char* call, std::span<const int> ranks, int size) {
+engine::MemberSet check_rank_list(const char* call, std::span<const int> ranks, int size) {
   engine::MemberSet seen;
   for (const int rank : ranks) {
     if (rank < 0 || rank >= size || seen[rank]) {
@@ -22,6 +23,16 @@ void check_rank_list(const char* call, std::span<const int> ranks, int size) {
     }
     seen.set(rank);
   }
+  return seen;
+}
+
+void check_member(const engine::MemberSet& ranks, int rank) {
+  if (ranks[rank]) return;
+  throw Error(
+      ErrorCode::InvalidArgument,
+      fmt::format("rank {} is not among the new communicator's ranks; only its members make "
+                  "this call",
+                  rank));
 }
 
 // A receive that waited for a send of the same batch, or the other way round, could deadlock.
@@ -161,13 +172,7 @@ Communicator Communicator::split(int color, int key) {
 
 Communicator Communicator::subgroup(std::span<const int> ranks, const std::string& name) {
   engine::Group& parent = unwrap(group());
-  check_rank_list("subgroup", ranks, size());
-  if (std::find(ranks.begin(), ranks.end(), rank()) == ranks.end()) {
-    throw Error(ErrorCode::InvalidArgument,
-                fmt::format("rank {} is not among the new communicator's ranks; only its members "
-                            "make this call",
-                            rank()));
-  }
+  check_member(check_rank_list("subgroup", ranks, size()), rank());
   std::uint64_t key = engine::mix_hash(0, name.size());
   for (const char c : name) key = engine::mix_hash(key, static_cast<unsigned char>(c));
   std::vector<Rank> members;
@@ -176,16 +181,25 @@ Communicator Communicator::subgroup(std::span<const int> ranks, const std::strin
     key = engine::mix_hash(key, member);
   }
   return {context_, context_->with_engine([&](engine::Engine& engine) {
-            return wrap(engine.create_group(parent.child_id(key), members, parent.timeout));
+            parent.aborted = false;
+            return wrap(engine.create_group(parent.lineage.child(key), members, parent.timeout));
           })};
 }
 
 Communicator Communicator::shrink(std::span<const int> excluded) {
-  check_rank_list("shrink", excluded, size());
-  std::vector<int> ranks(size());
-  std::iota(ranks.begin(), ranks.end(), 0);
-  for (const int gone : excluded) std::erase(ranks, gone);
-  return subgroup(ranks, "\n shrink");
+  engine::Group& parent = unwrap(group());
+  const engine::MemberSet all = ~engine::MemberSet() >> (kMaxRanks - size());
+  const engine::MemberSet kept = all & ~check_rank_list("shrink", excluded, size());
+  check_member(kept, rank());
+  return {context_, context_->with_engine([&](engine::Engine& engine) {
+            parent.aborted = false;
+            return wrap(engine::shrink(engine, parent, kept));
+          })};
+}
+
+Communicator Communicator::shrink() {
+  engine::Group& parent = unwrap(group());
+  return {context_, wrap(context_->shrink(parent))};
 }
 
 void Communicator::abort(const std::string& reason) {

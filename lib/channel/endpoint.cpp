@@ -33,6 +33,9 @@ bool Endpoint::poll(bool expect_bulk) {
   if (sender_.has_backlog()) moved |= sender_.flush();
   for (const Rank source : urgent_acks_) send_acks(source);
   urgent_acks_.clear();
+  for (; !evictors_.empty(); evictors_.pop_back()) {
+    lose(evictors_.back(), Fate::EvictedUs, "it has evicted this rank, having taken it for dead");
+  }
   if (failed) links_.take_down_failed();
   if (routes_.has_changed() || since_leaving_) act_on_changes();
   return moved || failed;
@@ -66,6 +69,8 @@ void Endpoint::take_control_frame(const FrameHeader& header, const std::byte* pa
   switch (header.kind) {
     case LinkPing::kKind:
       return sender_.send_once(*reading_, Lane::Small, make_header(LinkPong{}));
+    case Evicted::kKind:
+      return evictors_.push_back(reading_->peer);
     case Reports::kKind:
       return for_each_in<Report>(header, payload, [&](Report report) { routes_.apply(report); });
     case Acks::kKind:
@@ -110,13 +115,19 @@ void Endpoint::on_changed(LinkEnd& end) {
   if (!routes_.is_dead(end.peer)) relay_.send_reports(end.peer, routes_.reports());
 }
 
-void Endpoint::on_gone(Rank rank, const std::string& cause) {
+void Endpoint::lose(Rank rank, Fate fate, const std::string& cause) {
+  if (routes_.is_dead(rank)) return;
+  fates_[rank] = fate;
+  // Shared memory stays connected until now. Over a cable, the rank is told when it dials again.
+  LinkEnd* end = fate == Fate::Silent ? links_.connected_to(rank) : nullptr;
+  if (end != nullptr) sender_.send_once(*end, Lane::Small, make_header(Evicted{}));
   routes_.set_dead(rank);
   links_.close_all(rank);
   receiver_.revoke([&](const Receiver::Placement& each) { return each.source == rank; });
   if (!routes_.has_left(rank) && !since_leaving_) {
     setup_.log(LogLevel::Warn,
-               fmt::format("rank {} on {} is dead: {}", rank, setup_.network.host_of[rank], cause));
+               fmt::format("rank {} on {} is {}: {}", rank, setup_.network.host_of[rank],
+                           fate == Fate::EvictedUs ? "lost" : "dead", cause));
     handler_.on_death(rank, cause);
   }
   sender_.drop(rank);
@@ -154,9 +165,10 @@ void Endpoint::tick_peer(Rank rank, Millis elapsed) {
   if (sender_.tick(rank, elapsed, setup_.timers.heartbeat)) peers_.watch(rank);
   const Peers::Verdict verdict = peers_.tick(rank, elapsed, routes_.is_troubled(rank));
   if (verdict == Peers::Verdict::Dead) {
-    return on_gone(rank, fmt::format("it has answered by no route for {:.1f} s, so it was killed, "
-                                     "stopped or cut off (MESHCCL_PEER_TIMEOUT sets this limit)",
-                                     std::chrono::duration<double>(peers_.silence(rank)).count()));
+    return lose(rank, Fate::Silent,
+                fmt::format("it has answered by no route for {:.1f} s, so it was killed, "
+                            "stopped or cut off (MESHCCL_PEER_TIMEOUT sets this limit)",
+                            std::chrono::duration<double>(peers_.silence(rank)).count()));
   }
   if (verdict != Peers::Verdict::Wait) sender_.send_once(rank, make_header(RankPing{}));
   if (verdict == Peers::Verdict::PingAndDial) links_.dial_all(rank);

@@ -12,6 +12,9 @@
 
 namespace meshccl::channel {
 
+/// What has become of another rank. One that is Silent may still be running somewhere.
+enum class Fate : std::uint8_t { Living, Silent, Ended, EvictedUs };
+
 class Endpoint final : private Links::Listener, private transport::LinkSink {
  public:
   Endpoint(const Network& network, Rank self, transport::Connector& connector,
@@ -61,6 +64,7 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
   bool is_started() const { return links_.is_started(); }
   /// Whether a rank is dead, or has left and closed its links.
   bool is_lost(Rank rank) const { return routes_.is_dead(rank); }
+  Fate fate_of(Rank rank) const { return fates_[rank]; }
   /// Flushes, and then tells all ranks that this one has left. It goes on relaying.
   void leave();
   /// Whether this rank, having left, is no longer needed.
@@ -75,7 +79,8 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
   std::byte* place(const FrameHeader& header) override;
   void deliver(Lane lane, const FrameHeader& header, const std::byte* payload) override;
   void on_changed(LinkEnd& end) override;
-  void on_gone(Rank rank, const std::string& cause) override;
+  void on_gone(Rank rank, const std::string& cause) override { lose(rank, Fate::Ended, cause); }
+  void lose(Rank rank, Fate fate, const std::string& cause);
 
   void take_control_frame(const FrameHeader& header, const std::byte* payload);
   void send_acks(Rank source);
@@ -94,6 +99,8 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
   Relay relay_{setup_, routes_, links_, sender_};
   WorkerRound round_{sender_, receiver_, sender_.pool()};
 
+  std::vector<Fate> fates_ = std::vector<Fate>(setup_.network.ranks());
+  std::vector<Rank> evictors_;  ///< Their links are closed at the end of this poll.
   Workers* workers_ = nullptr;
   LinkEnd* reading_ = nullptr;     ///< This link's frames are being delivered.
   std::vector<Rank> urgent_acks_;  ///< These ranks are sent theirs at the end of this poll.

@@ -52,6 +52,11 @@ using LinkPing = NoFields<0>;
 using LinkPong = NoFields<1>;
 using Reports = NoFields<2>;  ///< The payload is an array of Report.
 
+/// Tells a rank that the sender has taken it for dead, and will hear no more from it.
+struct Evicted {
+  static constexpr std::uint8_t kKind = 4;
+};
+
 /// Kinds from here on are relayed to any rank. Those of this layer may be lost on the way.
 inline constexpr std::uint8_t kFirstRoutedKind = 8;
 using RankPing = NoFields<8>;

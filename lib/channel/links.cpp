@@ -54,8 +54,9 @@ bool Links::is_started() const {
 void Links::accept() {
   for (transport::Connection& connection : connector_.take()) {
     LinkEnd& end = ends_[index_of_link(setup_.network, setup_.self, connection.id)];
-    if (routes_.is_dead(end.peer)) continue;
-    if (connection.link) {
+    if (routes_.is_dead(end.peer)) {
+      turn_away(end, std::move(connection.link));
+    } else if (connection.link) {
       open(end, std::move(connection.link));
     } else if (end.link() != nullptr) {
       continue;  // This end's dial failed, but the peer's got through.
@@ -67,6 +68,14 @@ void Links::accept() {
       take_down(end, connection.error);
     }
   }
+}
+
+// The link is kept, since closing it could reset the connection before the frame has been read.
+void Links::turn_away(const LinkEnd& end, std::unique_ptr<transport::Link> link) {
+  if (!link) return;
+  link->send(Lane::Small, make_header(Evicted{}), nullptr);
+  link->abandon();
+  lives_[end.index].turned_away = std::move(link);
 }
 
 void Links::tick(Millis elapsed) {

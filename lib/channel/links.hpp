@@ -53,11 +53,13 @@ class Links {
   struct Life {
     State state = State::Unused;
     Millis in_state{0}, redial_delay{0};
+    std::unique_ptr<transport::Link> turned_away;  ///< A dead rank has made this connection.
   };
 
   void enter(const LinkEnd& end, State state);
   void dial(const LinkEnd& end);
   void open(LinkEnd& end, std::unique_ptr<transport::Link> link);
+  void turn_away(const LinkEnd& end, std::unique_ptr<transport::Link> link);
   void close(LinkEnd& end);
   std::string describe(const LinkEnd& end) const;
 

@@ -60,13 +60,15 @@ Error AbsentGroups::given_up() const {
                       self_, kMaxKeptBytes >> 20)};
 }
 
+std::optional<Error> AbsentGroups::loss_of(GroupId group) const {
+  const auto ended = ended_.find(group);
+  if (ended == ended_.end() || ended->second != kNoCall) return std::nullopt;
+  return given_up();
+}
+
 std::vector<EarlyFrame> AbsentGroups::claim(GroupId group) {
   const auto entry = backlog_of_.extract(group);
-  if (entry.empty()) {
-    const auto ended = ended_.find(group);
-    if (ended != ended_.end() && ended->second == kNoCall) throw given_up();
-    return {};
-  }
+  if (entry.empty()) return {};
   std::vector<EarlyFrame> frames = std::move(entry.mapped()->frames);
   kept_bytes_ -= entry.mapped()->bytes;
   backlogs_.erase(entry.mapped());

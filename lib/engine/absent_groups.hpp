@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <list>
+#include <optional>
 #include <unordered_map>
 
 #include "lib/channel/endpoint.hpp"
@@ -20,8 +21,10 @@ class AbsentGroups {
   AbsentGroups(channel::Endpoint& endpoint, Rank self) : endpoint_(endpoint), self_(self) {}
 
   void deliver(const FrameHeader& header, const std::byte* payload);
-  /// Hands over the frames of a group that is being made. Throws if it was given up.
+  /// Hands over the frames of a group that is being made.
   std::vector<EarlyFrame> claim(GroupId group);
+  /// Gives the error of a group whose frames were dropped.
+  std::optional<Error> loss_of(GroupId group) const;
   /// `calls` is the number of collective calls that this rank made in it.
   void note_destroyed(GroupId group, std::uint64_t calls);
   std::size_t kept_bytes() const { return kept_bytes_; }

@@ -1,5 +1,7 @@
 #include "lib/engine/engine.hpp"
 
+#include <fmt/core.h>
+
 namespace meshccl::engine {
 
 Engine::Engine(EngineSetup setup, transport::Connector& connector)
@@ -15,13 +17,9 @@ Group& Engine::create_group(GroupId id, std::vector<Rank> ranks, Millis timeout)
       activity_, scratch_, plan_requests_);
   Group& group = *(groups_[id] = std::move(made));
   for (const auto& [rank, cause] : deaths_) group.on_death(rank, cause);
-  try {
-    for (const EarlyFrame& early : absent_.claim(id)) {
-      group.deliver(early.header, early.payload.get());
-    }
-  } catch (const Error& error) {
-    group.fail(error.code(), error.what());
-  }
+  if (const auto error = absent_.loss_of(id)) group.fail(error->code(), error->what());
+  for (const EarlyFrame& early : absent_.claim(id))
+    group.deliver(early.header, early.payload.get());
   return group;
 }
 
@@ -52,6 +50,23 @@ void Engine::tick(Millis elapsed) {
   // After this process was stopped, its peers get a moment to be heard before any call times out.
   elapsed = std::min(elapsed, 5 * endpoint_.timers().heartbeat);
   for (const auto& entry : groups_) entry.second->tick(elapsed);
+  std::erase_if(expected_shrunk_,
+                [this](const auto& entry) { return check_shrunk(entry.first, entry.second); });
+}
+
+// Returns whether there is nothing more to wait for.
+bool Engine::check_shrunk(GroupId frames, GroupId result) {
+  Group* group = find_group(result);
+  if (group == nullptr || group->error()) return true;
+  const std::vector<EarlyFrame> arrived = absent_.claim(frames);
+  if (arrived.empty()) return false;
+  if (fields_of<Shrunk>(arrived[0].header).result == result) return true;
+  group->fail(
+      ErrorCode::InvalidUsage,
+      fmt::format("ranks {} and {} of the job shrank a communicator to different ranks; give "
+                  "shrink the same list on every rank, or no list",
+                  setup_.rank, int{arrived[0].header.source}));
+  return true;
 }
 
 void Engine::fail_all(const std::string& message) {

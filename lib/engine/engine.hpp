@@ -20,6 +20,9 @@ class Engine final : private channel::FrameHandler {
   /// The group must be idle.
   void destroy_group(Group& group);
 
+  /// Fails the group `result` if the Shrunk frame that comes under `frames` names another.
+  void expect_shrunk(GroupId frames, GroupId result) { expected_shrunk_[frames] = result; }
+
   /// Looks at the links once, and does the work that follows. True if anything moved.
   bool poll() {
     const bool moved = endpoint_.poll(activity_.is_moving_bulk());
@@ -40,13 +43,14 @@ class Engine final : private channel::FrameHandler {
   const Activity& activity() const { return activity_; }
   channel::Endpoint& endpoint() { return endpoint_; }
   ScratchPool& scratch() { return scratch_; }
-  const AbsentGroups& absent_groups() const { return absent_; }
+  AbsentGroups& absent_groups() { return absent_; }
 
  private:
   channel::Place place(const FrameHeader& header) override;
   void deliver(const FrameHeader& header, const std::byte* payload) override;
   void on_death(Rank rank, const std::string& cause) override;
   Group* find_group(GroupId id);
+  bool check_shrunk(GroupId frames, GroupId result);
 
   const EngineSetup setup_;
   Activity activity_;
@@ -59,6 +63,7 @@ class Engine final : private channel::FrameHandler {
   Group* recent_group_ = nullptr;
   std::vector<GroupId> advancing_;
   std::map<Rank, std::string> deaths_;
+  std::map<GroupId, GroupId> expected_shrunk_;
 };
 
 }  // namespace meshccl::engine

@@ -110,6 +110,19 @@ struct Consumed {
   std::uint64_t weight;
 };
 
+/// Tells a member which group the sender has shrunk to. Lineage derives `group` for the two of
+/// them.
+struct Shrunk {
+  static constexpr std::uint8_t kKind = Data::kKind + 14;
+  GroupId group, result;
+};
+/// Carries the sender's Losses in a SurvivorAgreement, whose id is `group`.
+struct View {
+  static constexpr std::uint8_t kKind = Data::kKind + 15;
+  GroupId group;
+  std::uint64_t decided;  ///< 1 if the view is final.
+};
+
 /// A copy of a frame that arrived before the call, or the group, that it belongs to.
 struct EarlyFrame {
   FrameHeader header;

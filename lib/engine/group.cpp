@@ -7,6 +7,7 @@ namespace meshccl::engine {
 Group::Group(Members members, Millis call_timeout, const EngineSetup& setup, Activity& activity,
              ScratchPool& scratch, PlanRequests& plan_requests)
     : timeout(call_timeout),
+      lineage(members.id()),
       members_(std::move(members)),
       log_(setup.log),
       outstanding_(activity),
@@ -153,6 +154,15 @@ void Group::on_death(Rank rank, const std::string& cause) {
   const int member = members_.member_of(rank);
   if (member < 0) return;
   dead_.set(member);
+  if (members_.endpoint().fate_of(rank) == channel::Fate::EvictedUs) {
+    // The other members have a verdict of their own, which this rank's must not replace.
+    if (error_) return;
+    return end(
+        ErrorCode::Remote,
+        fmt::format("rank {} was evicted: it was stopped or cut off for so long that {} took "
+                    "it for dead (MESHCCL_PEER_TIMEOUT sets this limit)",
+                    members_.self(), members_.name(member)));
+  }
   fail(
       ErrorCode::Remote,
       fmt::format("{} is dead: {}. Restart the job, or shrink the communicator to go on without it",

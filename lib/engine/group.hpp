@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lib/engine/call_queue.hpp"
+#include "lib/engine/lineage.hpp"
 #include "lib/engine/mailboxes.hpp"
 #include "lib/engine/stall_watch.hpp"
 
@@ -32,10 +33,7 @@ class Group {
   bool is_dead(int member) const { return dead_[member]; }
   const std::shared_ptr<PlanCache>& plans() const { return agreement_.newest(); }
   int probe(std::uint32_t tag) const { return mailboxes_.probe(tag); }
-  /// The id of a group made from this one. Each use of a key gives a new id.
-  GroupId child_id(std::uint64_t key) {
-    return mix_hash(mix_hash(members_.id(), key), children_[key]++);
-  }
+  void note_dead(const MemberSet& members) { dead_ |= members; }
 
   /// Never waits. Throws, with nothing started, if the group has failed or has too many calls.
   void submit(Operation& operation);
@@ -53,7 +51,8 @@ class Group {
   void before_destruction() { agreement_.cancel(); }
 
   Millis timeout;        ///< It applies to later calls; 0 means no limit.
-  bool aborted = false;  ///< The caller on this rank has aborted the group.
+  bool aborted = false;  ///< This rank has aborted the group, and made no other from it since.
+  Lineage lineage;
 
  private:
   template <class Event>
@@ -66,7 +65,6 @@ class Group {
   const os::Log& log_;
   std::shared_ptr<const Error> error_;
   MemberSet dead_;
-  std::map<std::uint64_t, std::uint64_t> children_;  ///< It counts the uses of each key.
 
   Outstanding outstanding_;
   PlanAgreement agreement_;

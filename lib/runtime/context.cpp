@@ -1,5 +1,7 @@
 #include "lib/runtime/context.hpp"
 
+#include "lib/engine/shrink.hpp"
+
 namespace meshccl::runtime {
 namespace {
 
@@ -111,6 +113,18 @@ bool Context::wait(engine::Operation& operation, Clock::time_point deadline) {
   if (!Driver::Visit(driver_).await(operation, deadline)) return false;
   if (operation.error) throw Error(*operation.error);
   return true;
+}
+
+engine::Group& Context::shrink(engine::Group& parent) {
+  Driver::Visit visit(driver_);
+  parent.aborted = false;
+  engine::AgreedShrink shrink(engine_, parent);
+  // The limit keeps the sum from overflowing.
+  const auto limit = std::min<engine::Millis>(parent.timeout, std::chrono::hours(24 * 365));
+  visit.await([&] { return parent.aborted || shrink.advance(); },
+              limit.count() > 0 ? Clock::now() + limit : kForever);
+  if (parent.aborted) throw Error(*parent.error());
+  return shrink.result();
 }
 
 void Context::release(engine::Operation& operation) noexcept {

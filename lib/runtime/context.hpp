@@ -33,6 +33,8 @@ class Context {
   engine::Operation& start(engine::Group& group, const Call& call);
   /// False if the deadline passes first. Throws the error of an operation that has failed.
   bool wait(engine::Operation& operation, Clock::time_point deadline);
+  /// Waits until the living members agree on who they are, the timeout passes, or an abort.
+  engine::Group& shrink(engine::Group& parent);
   void poll() { driver_.try_step(); }
   /// Each of these first waits for the calls concerned.
   void release(engine::Operation& operation) noexcept;

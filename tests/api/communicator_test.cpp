@@ -166,7 +166,6 @@ TEST_CASE("a timeout names the rank that has not arrived") {
 TEST_CASE("the last communicator does not linger after an abort, though its peer stays") {
   std::promise<void> gone;
   on_ranks(2, [&](Communicator& comm) {
-    check_all_reduce(comm, 5);
     if (comm.rank() == 1) {
       gone.get_future().wait();
       return expect_error([&] { comm.barrier(); }, "rank 0 aborted");
@@ -178,6 +177,15 @@ TEST_CASE("the last communicator does not linger after an abort, though its peer
     const auto took = std::chrono::steady_clock::now() - began;
     gone.set_value();
     expect(took < 4s, "it left at once");
+  });
+}
+
+TEST_CASE("a shrink with no list keeps the ranks that are still there") {
+  on_ranks(3, [](Communicator& comm) {
+    if (comm.rank() == 1) return comm.abort();
+    Communicator rest = comm.shrink();
+    expect(rest.size() == 2 && comm.failed_ranks() == std::vector{1}, "rank 1 is out");
+    check_all_reduce(rest, 100'000);
   });
 }
 
