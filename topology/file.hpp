@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "topology/host_profile.hpp"
 #include "topology/topology.hpp"
 
 namespace meshccl {
@@ -17,5 +18,15 @@ std::string format_topology(const Topology& topology);
 /// A named shape ("spark3"), a parametric one ("ring:4", "ring:4@100G"), or the path of a file:
 /// TOML, a cable table or an MLX hostfile. "cables.csv@50G" fills in the speeds that one lacks.
 Topology load_topology(const std::string& shape_or_file);
+
+struct LoadedWiring {
+  Topology topology;
+  bool imported =
+      false;  ///< It is from a cable table or a hostfile, so it may rest on assumptions.
+};
+
+/// Does what load_topology does. With a `host`, the wiring gets that profile, and cables whose
+/// speed nobody gave get that of its ports.
+LoadedWiring load_wiring(const std::string& shape_or_file, const HostProfile* host);
 
 }  // namespace meshccl

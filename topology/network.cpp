@@ -15,6 +15,8 @@ namespace {
 // few for each, so that memory stays small and every port is still used.
 constexpr std::size_t kSwitchedLinkBudget = 32768;
 constexpr std::size_t kMaxLinks = 1 << 18;
+// Each link lists the cables on its path, so this bounds the memory that a chain of switches takes.
+constexpr int kMaxSwitchesCrossed = 64;
 constexpr ResourceId kNoResource = UINT32_MAX;
 
 // A resource and its opposite direction are neighbours.
@@ -115,7 +117,7 @@ class NetworkBuilder {
     }
   }
 
-  // Up from one bus to where the two meet, then down to the other.
+  // A byte goes up from one bus to where the two meet, and then down to the other.
   void cross_buses(int node, int from, int to, std::vector<ResourceId>& used) const {
     const auto chain = [&](int bus) {
       std::vector<ResourceId> up;
@@ -134,7 +136,7 @@ class NetworkBuilder {
     for (const ResourceId id : down) used.push_back(opposite(id));
   }
 
-  // Given what side 0 uses.
+  // The caller has listed what side 0 uses, and side 1 uses the opposite of each.
   void finish_link(LinkSpec link) {
     if (network_.links.size() == kMaxLinks) {
       throw Error(ErrorCode::InvalidArgument,
@@ -190,7 +192,7 @@ class NetworkBuilder {
     finish_link(std::move(link));
   }
 
-  // Trunks crossed on the way to `target`, by switch.
+  // Returns, for each switch, how many trunks lie between it and `target`.
   const std::vector<int>& distances_to(int target) {
     std::vector<int>& distance = distances_[target];
     if (!distance.empty()) return distance;
@@ -212,7 +214,13 @@ class NetworkBuilder {
   void add_switched_link(Rank a, Rank b, int from_cable, int to_cable) {
     const int target = far_node(to_cable, network_.node_of[b]);
     const std::vector<int>& distance = distances_to(target);
-    const auto crowding = [&](int trunk) {
+    if (distance[far_node(from_cable, network_.node_of[a])] >= kMaxSwitchesCrossed) {
+      throw Error(ErrorCode::InvalidArgument,
+                  fmt::format("the path from {} to {} crosses more than {} switches, which is the "
+                              "limit",
+                              network_.host_of[a], network_.host_of[b], kMaxSwitchesCrossed));
+    }
+    const auto load = [&](int trunk) {
       const Cable& cable = topology_.cables[trunk];
       return std::pair(cable.standby,
                        (trunk_users_[trunk] + 1.0) / static_cast<double>(cable.speed));
@@ -222,7 +230,7 @@ class NetworkBuilder {
       int best = kNoCable;
       for (const int trunk : trunks_at_[node]) {
         if (distance[far_node(trunk, node)] >= distance[node]) continue;
-        if (best == kNoCable || crowding(trunk) < crowding(best)) best = trunk;
+        if (best == kNoCable || load(trunk) < load(best)) best = trunk;
       }
       ++trunk_users_[best];
       path.push_back(best);
@@ -232,7 +240,7 @@ class NetworkBuilder {
     add_link_over(a, b, path);
   }
 
-  // Ordered by switch, so that ports on the same switch pair up.
+  // The ports are ordered by switch, so that ports on the same switch pair up.
   std::map<int, FabricPorts> fabric_ports(int host) {
     std::vector<int> cables;
     for (const int cable : cables_at_[host]) {

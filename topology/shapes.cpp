@@ -7,6 +7,7 @@
 #include <charconv>
 #include <meshccl/error.hpp>
 
+#include "topology/import/words.hpp"
 #include "topology/random.hpp"
 #include "topology/units.hpp"
 
@@ -49,7 +50,7 @@ void add_cables(Topology& topology, int a, int b, Speed speed = k100G, int count
   for (int i = 0; i < count; ++i) topology.cables.push_back({{{{a}, {b}}}, speed});
 }
 
-// For shapes that wrap round, where a short cycle would name a pair twice.
+// In a shape that wraps round, a short cycle would otherwise cable a pair twice.
 void add_cable_once(Topology& topology, int a, int b) {
   const auto same = [&](const Cable& cable) {
     return std::minmax(cable.ends[0].node, cable.ends[1].node) == std::minmax(a, b);
@@ -350,6 +351,16 @@ Topology build_shape(std::string_view rest) {
 }  // namespace
 
 bool is_shape(std::string_view text) { return find_shape(text) != nullptr; }
+
+bool has_own_speeds(std::string_view text) {
+  const std::string key = shape_key(text);
+  // Only the names of real clusters have a digit.
+  return has_digit(key) || key == "random" || text.find('@') != std::string_view::npos;
+}
+
+bool is_spark_shape(std::string_view text) {
+  return is_shape(text) && shape_key(text).starts_with("spark");
+}
 
 Topology make_shape(std::string_view text) {
   try {

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "topology/file.hpp"
+#include "topology/import/nesting.hpp"
 #include "topology/units.hpp"
 
 namespace meshccl {
@@ -27,6 +28,9 @@ class TomlReader {
     topology_.name = optional_text(root, "name");
     topology_.note = optional_text(root, "note");
     const std::vector<const toml::table*> links = tables(root, "link");
+    if (links.size() > kMaxCables) {
+      fail(*links[kMaxCables], fmt::format("the limit is {} cables", kMaxCables));
+    }
     for (const toml::table* table : tables(root, "node")) declare(*table, false);
     for (const toml::table* table : tables(root, "switch")) declare(*table, true);
     for (const toml::table* link : links) {
@@ -109,6 +113,9 @@ class TomlReader {
   Mention& mention(const std::string& name, const toml::node& where) {
     if (name.empty()) fail(where, "a node needs a name");
     Mention& entry = mentions_.try_emplace(name, Mention{where.source().begin}).first->second;
+    if (mentions_.size() > kMaxRanks + kMaxSwitches) {
+      fail(where, fmt::format("the limit is {} hosts and {} switches", kMaxRanks, kMaxSwitches));
+    }
     if (where.source().begin < entry.first) entry.first = where.source().begin;
     return entry;
   }
@@ -125,6 +132,9 @@ class TomlReader {
   // "node" or "node:port". A declared node's name may itself hold a colon.
   std::pair<std::string, std::string> split_end(const toml::node& end) const {
     const std::string whole = text(end);
+    if (whole.size() > 2 * kMaxNameBytes + 1) {
+      fail(end, fmt::format("a name is longer than the limit of {} bytes", kMaxNameBytes));
+    }
     std::size_t colon = whole.find(':');
     for (std::size_t at = colon; at != std::string::npos;) {
       at = whole.find(':', at + 1);
@@ -146,6 +156,9 @@ class TomlReader {
 
   void read_buses(const toml::table& table, Node& node) const {
     const std::vector<const toml::table*> buses = tables(table, "bus");
+    if (buses.size() > kMaxBuses) {
+      fail(*buses[kMaxBuses], fmt::format("the limit is {} buses in a node", kMaxBuses));
+    }
     for (const toml::table* bus : buses) {
       allow_keys(*bus, "name speed parent");
       const toml::node& name = required(*bus, "name");
@@ -170,7 +183,7 @@ class TomlReader {
     return static_cast<int>(value);
   }
 
-  // A seat without a number has rank -1 for now.
+  // A seat that the file gives no rank gets -1 here, and add_nodes numbers it.
   void read_host(const toml::table& table, Node& node) {
     node.cap = quantity(table.get("cap"), parse_speed);
     node.local_speed = quantity(table.get("local_speed"), parse_speed);
@@ -254,6 +267,7 @@ class TomlReader {
 }  // namespace
 
 Topology parse_topology(std::string_view text, const std::string& source) {
+  check_nesting(text, Syntax::Toml, source);
   toml::table root;
   try {
     root = toml::parse(text);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <map>
 #include <meshccl/error.hpp>
 
 #include "topology/disjoint_sets.hpp"
@@ -18,14 +20,25 @@ bool has_bus(const Node& node, int bus) {
   return bus >= kNoBus && bus < static_cast<int>(node.buses.size());
 }
 
+void check_name(const std::string& name) {
+  if (name.size() <= kMaxNameBytes) return;
+  require_wiring(false, fmt::format("the name \"{}...\"", name.substr(0, 40)),
+                 fmt::format("is longer than the limit of {} bytes", kMaxNameBytes));
+}
+
 void check_buses(const Node& node) {
+  require_wiring(node.buses.size() <= kMaxBuses, node.name,
+                 fmt::format("has {} buses; the limit is {}", node.buses.size(), kMaxBuses));
+  const std::string too_deep =
+      fmt::format("is its own ancestor, or lies deeper than the limit of {} buses", kMaxBusDepth);
   for (const Bus& bus : node.buses) {
+    check_name(bus.name);
     const std::string subject = fmt::format("bus {} of {}", bus.name, node.name);
     require_wiring(bus.speed > 0 && bus.speed <= kMaxSpeed, subject, "needs a speed");
     std::size_t depth = 0;
     for (int above = bus.parent; above != kNoBus; above = node.buses[above].parent) {
       require_wiring(has_bus(node, above), subject, "has a parent that does not exist");
-      require_wiring(++depth <= node.buses.size(), subject, "is its own ancestor");
+      require_wiring(++depth < kMaxBusDepth, subject, too_deep);
     }
   }
 }
@@ -39,6 +52,7 @@ void check_nodes(const Topology& topology) {
   std::size_t switches = 0;
   for (const Node& node : topology.nodes) {
     switches += node.is_switch() ? 1 : 0;
+    check_name(node.name);
     check_buses(node);
     for (const Seat& seat : node.seats) {
       const std::string subject = fmt::format("rank {} on {}", seat.rank, node.name);
@@ -61,6 +75,7 @@ void check_cables(const Topology& topology) {
     const Cable& cable = topology.cables[i];
     const std::string subject = fmt::format("cable {}", i);
     for (const CableEnd& end : cable.ends) {
+      check_name(end.port);
       require_wiring(end.node >= 0 && end.node < static_cast<int>(topology.nodes.size()), subject,
                      "ends at a node that does not exist");
       require_wiring(has_bus(topology.nodes[end.node], end.bus), subject,
@@ -90,6 +105,20 @@ void check_topology(const Topology& topology) {
   check_nodes(topology);
   check_cables(topology);
   check_connected(topology);
+}
+
+std::vector<std::vector<int>> physical_cables(const Topology& topology) {
+  std::vector<std::vector<int>> groups;
+  std::map<std::string, std::size_t> twins;
+  for (int i = 0; i < static_cast<int>(topology.cables.size()); ++i) {
+    const Cable& cable = topology.cables[i];
+    if (cable.standby) continue;
+    const std::size_t group =
+        cable.twin.empty() ? groups.size() : twins.emplace(cable.twin, groups.size()).first->second;
+    groups.resize(std::max(groups.size(), group + 1));
+    groups[group].push_back(i);
+  }
+  return groups;
 }
 
 }  // namespace meshccl

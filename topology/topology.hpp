@@ -15,8 +15,11 @@ using Speed = std::uint64_t;
 inline constexpr int kMaxRanks = 256;
 inline constexpr std::size_t kMaxCables = 65535;
 inline constexpr std::size_t kMaxSwitches = 1024;
+inline constexpr std::size_t kMaxBuses = 1024;  ///< In one host.
+inline constexpr std::size_t kMaxBusDepth = 32;
+inline constexpr std::size_t kMaxNameBytes = 255;  ///< Of a node, a port or a bus.
 inline constexpr int kNoBus = -1;
-/// About what one core copies.
+/// One core copies at about this rate.
 inline constexpr Speed kDefaultLocalSpeed = 100'000'000'000;
 
 /// Something inside a host that ports or ranks share: a PCIe link, a PCIe switch's uplink, the
@@ -72,7 +75,7 @@ struct Cable {
 /// Indexes into `nodes` and `cables` are the stable ids.
 struct Topology {
   std::string name;
-  std::string note;  ///< Shown with the name; says, for one, that nobody has built this wiring.
+  std::string note;  ///< Reports show it with the name. It holds caveats and assumptions.
   std::vector<Node> nodes;
   std::vector<Cable> cables;
 
@@ -86,5 +89,7 @@ struct Topology {
 
 /// Throws if it is malformed, disconnected, or past a limit above.
 void check_topology(const Topology& topology);
+/// What one plugs in: a cable, or the twins that are one cable. Standby cables are left out.
+std::vector<std::vector<int>> physical_cables(const Topology& topology);
 
 }  // namespace meshccl

@@ -13,7 +13,7 @@ GENERATORS = ("/usr/libexec/netplan/generate", "/lib/netplan/generate")
 
 
 def generate(path: Path) -> dict[str, str]:
-    """Each device's address."""
+    """Each device's address, which is empty if it has only its link-local one."""
     program = next(filter(shutil.which, GENERATORS), None) or missing("netplan is not installed")
     with tempfile.TemporaryDirectory() as root:
         folder = Path(root, "etc/netplan")
@@ -22,4 +22,5 @@ def generate(path: Path) -> dict[str, str]:
         assert run([program, "--root-dir", root]).stderr == ""
         units = [unit.read_text() for unit in Path(root, "run/systemd/network").glob("*.network")]
     settings = [dict(re.findall(r"(\w+)=(.*)", unit)) for unit in units]
-    return {unit["Name"]: unit["Address"] for unit in settings}
+    assert all(unit["LinkLocalAddressing"] == "ipv6" for unit in settings)
+    return {unit["Name"]: unit.get("Address", "") for unit in settings}

@@ -161,6 +161,8 @@ def test_design_names_the_plugs_to_move(tmp_path):
         ("compare ring:4 --hop soon", "--hop"),
         ("compare ring:4 --json --csv", "only one of"),
         ("compare ring:4 --fit", "needs --results"),
+        ("compare mesh:4@200G --host spark", "more cables than its 2 ports"),
+        ("compare ring:4 --model nowhere.json", "cannot read nowhere.json"),
         ("cables mesh:4 --devices a,b", "too few ports: n0"),
         ("cables mesh:4 --range 10.0.0.0/29", "too small"),
         ("cables mesh:4 --range 10.0.0.1/24", "10.0.0.0/24"),
@@ -191,6 +193,47 @@ def test_netplan_gives_each_cable_its_own_subnet(tmp_path):
     assert len(set(subnets)) == 3
     assert len({address for node in configured.values() for address in node.values()}) == 6
     assert configured["a"].keys() == {"enp1s0", "enp2s0"}
+
+
+def test_a_spark_gets_an_address_on_both_twins(tmp_path):
+    table = tmp_path / "cables.md"
+    table.write_text("- ash port 0 -> elm port 1\n- elm port 0 -> oak port 1\n")
+    result = meshccl("cables", table, "--host", "spark", "--out", tmp_path)
+    assert "arp_ignore" in result.stderr
+    ash, elm = generate(tmp_path / "ash.yaml"), generate(tmp_path / "elm.yaml")
+    for near, far in (("enp1s0f0np0", "enp1s0f1np1"), ("enP2p1s0f0np0", "enP2p1s0f1np1")):
+        assert ip_interface(ash[near]).network == ip_interface(elm[far]).network
+        assert ash[far] == ""
+    assert len({ip_interface(address).network for address in elm.values()}) == 4
+
+    meshccl("cables", "spark4-ring", "--out", tmp_path)
+    assert generate(tmp_path / "n0.yaml").keys() == elm.keys()
+
+
+def test_a_table_of_sparks_is_planned_under_their_cap(tmp_path):
+    table = tmp_path / "ring.csv"
+    table.write_text("".join(f"s{n},p0,s{(n + 1) % 4},p1,200G\n" for n in range(4)))
+    meshccl("cables", table, "--host", "spark", "--out", tmp_path)
+    assert as_json("plan", table)["bound_gbps"] == pytest.approx(266.7, rel=0.01)
+    for wiring in (table, "ring:4", tmp_path / "cables.csv", tmp_path / "wiring.toml"):
+        plan = as_json("plan", wiring, "--host", "spark", "--size", "1G")
+        assert plan["bound_gbps"] == pytest.approx(133.3, rel=0.01)
+        assert plan["algbw_gbps"] == pytest.approx(133.3, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["cables --csv", "cables --toml", "compare --csv", "plan --json", "design --json --from"],
+)
+def test_what_was_understood_is_said_beside_the_output(tmp_path, words):
+    table = tmp_path / "cables.txt"
+    table.write_text("a p0 b p1\nb p0 c p1\nc p0 a p1\n")
+    result = meshccl(*words.split(), table)
+    assert (
+        "as a ring of 3 hosts, with 3 cables: a - b 100G, b - c 100G, c - a 100G" in result.stderr
+    )
+    assert "taken as 100G" in result.stderr
+    assert "a ring of 3" not in result.stdout
 
 
 class Page(html.parser.HTMLParser):

@@ -6,15 +6,17 @@
 #include "tools/cables/cabling.hpp"
 #include "tools/command.hpp"
 #include "tools/predict/report_options.hpp"
+#include "tools/predict/wiring_option.hpp"
 #include "tools/report/output.hpp"
 #include "tools/report/pictures.hpp"
 #include "topology/file.hpp"
+#include "topology/shapes.hpp"
 
 namespace meshccl::cables {
 namespace {
 
 struct CablesOptions {
-  std::string wiring, folder, devices;
+  std::string wiring, folder, devices, host;
   CablingOptions cabling;
   bool json = false, csv = false, toml = false, dot = false, svg = false;
 };
@@ -25,7 +27,7 @@ std::string write_cabling(const Cabling& cabling, const CablesOptions& options) 
   report::write_file(prefix + "cables.csv", report::to_csv(cable_table(cabling)));
   report::write_file(prefix + "wiring.toml", format_topology(cabling.devices));
   report::write_file(prefix + "wiring.svg", report::wiring_svg(cabling.labelled));
-  const auto files = netplan_files(cabling, options.cabling.mtu);
+  const auto files = netplan_files(cabling, options.cabling);
   // Netplan warns of a file that others can read.
   for (const auto& file : files) report::write_file(prefix + file.name, file.text, true);
   return fmt::format(
@@ -50,22 +52,31 @@ int show_cables(CablesOptions& options) {
   report::require_one_format({options.json, options.csv, options.toml, options.dot, options.svg},
                              "--json, --csv, --toml, --dot and --svg");
   options.cabling.devices = predict::split_list(options.devices);
-  const Topology topology = load_topology(options.wiring);
-  const Cabling cabling = plan_cabling(topology, options.cabling);
-  std::vector<std::string> notes = {topology.note};
+  const Topology topology = predict::load_wiring_aloud(options.wiring, options.host, true);
+  // The named wirings of Sparks need no --host, unless the user has changed them or their devices.
+  const bool of_sparks = options.host.empty() && options.devices.empty() &&
+                         is_spark_shape(options.wiring) &&
+                         options.wiring.find('+') == std::string::npos;
+  if (of_sparks) options.host = "spark";
+  if (!options.host.empty()) options.cabling.host = &find_host_profile(options.host);
+  const Cabling cabling = plan_cabling(
+      of_sparks ? with_host_profile(topology, *options.cabling.host) : topology, options.cabling);
+  std::vector<std::string> notes;
   if (!options.folder.empty()) {
     notes.push_back(write_cabling(cabling, options));
     if (cabling.guessed_devices) {
       notes.emplace_back(
           "Ports without a device name are called eth0, eth1 and so on; give "
           "the real names with --devices.");
+    } else if (options.cabling.host != nullptr) {
+      notes.emplace_back(
+          "Twins answer ARP for each other, so also run on each node: sudo sysctl -w "
+          "net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2");
     }
   }
   fmt::print("{}", in_chosen_form(topology, cabling, options));
   std::fflush(stdout);
-  for (const std::string& note : notes) {
-    if (!note.empty()) fmt::print(stderr, "{}\n", report::one_line(note));
-  }
+  for (const std::string& note : notes) fmt::print(stderr, "{}\n", report::one_line(note));
   return 0;
 }
 
@@ -76,6 +87,7 @@ tools::Command make_cables_command() {
       "List a wiring's cables and addresses, draw it, or write its netplan files",
       {{"wiring", &options->wiring, "A shape, topology file, cable table or MLX hostfile", true},
        {"-o,--out", &options->folder, "Write the table, a picture and netplan files here"},
+       predict::host_argument(&options->host),
        {"--range", &options->cabling.range, "The IPv4 range that addresses come from"},
        {"--devices", &options->devices,
         "Each node's devices in order (enp1s0,enp2s0), or by label (Port 1=enp1s0,...)"},

@@ -26,7 +26,7 @@ bool is_plain_letter(unsigned char c) {
   return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
 }
 
-// Stricter than Linux, since netplan takes some other characters as patterns.
+// This is stricter than Linux, since netplan takes some other characters as patterns.
 bool is_device_name(const std::string& name) {
   return !name.empty() && name.size() < 16 && name != "lo" &&
          std::isalpha(static_cast<unsigned char>(name[0])) != 0 &&
@@ -84,7 +84,7 @@ class DeviceNamer {
       refuse_cabling(fmt::format("say which device port \"{0}\" of {1} is: --devices \"{0}=NAME\"",
                                  end.port, node));
     }
-    for (std::size_t i = 0; spare_.empty() || i < spare_.size(); ++i) {
+    for (std::size_t& i = tried_[end.node]; spare_.empty() || i < spare_.size(); ++i) {
       std::string name = spare_.empty() ? fmt::format("eth{}", i) : spare_[i];
       if (taken_[end.node].insert(name).second) return name;
     }
@@ -97,6 +97,7 @@ class DeviceNamer {
   std::map<std::string, std::string> by_label_;
   std::set<std::string> used_labels_;
   std::vector<std::set<std::string>> taken_;
+  std::map<int, std::size_t> tried_;  // By node: the names before this one are all taken.
 };
 
 class AddressRange {
@@ -178,6 +179,29 @@ std::vector<std::array<std::string, 2>> address_cables(const Topology& topology,
   return addresses;
 }
 
+std::string netplan_device(const std::string& comment, const std::string& device,
+                           const std::string& address, int mtu) {
+  // "optional" keeps a node from waiting at boot for a peer that is off.
+  return fmt::format(
+      "    # {}\n    {}:\n{}      mtu: {}\n      dhcp4: false\n      link-local: [ipv6]\n"
+      "      optional: true\n",
+      trim_blanks(report::one_line(comment)), report::quote_string(device),
+      address.empty() ? "" : fmt::format("      addresses: [{}]\n", address), mtu);
+}
+
+// Returns nothing for a host that has none of the profile's devices, as with breakout cables.
+std::string idle_devices(const std::set<std::string>& cabled, const CablingOptions& options) {
+  std::string text;
+  bool any_cabled = false;
+  for (const std::vector<std::string>& twins : options.host->devices) {
+    for (const std::string& device : twins) {
+      any_cabled = any_cabled || cabled.contains(device);
+      if (!cabled.contains(device)) text += netplan_device("No cable", device, "", options.mtu);
+    }
+  }
+  return any_cabled ? text : "";
+}
+
 std::string netplan_file_name(const std::string& node, std::set<std::string>& taken) {
   std::string stem = node.substr(0, 64);
   std::replace_if(
@@ -191,20 +215,6 @@ std::string netplan_file_name(const std::string& node, std::set<std::string>& ta
 }
 
 }  // namespace
-
-std::vector<std::vector<int>> physical_cables(const Topology& topology) {
-  std::vector<std::vector<int>> groups;
-  std::map<std::string, std::size_t> twins;
-  for (int i = 0; i < static_cast<int>(topology.cables.size()); ++i) {
-    const Cable& cable = topology.cables[i];
-    if (cable.standby) continue;
-    const std::size_t group =
-        cable.twin.empty() ? groups.size() : twins.emplace(cable.twin, groups.size()).first->second;
-    groups.resize(std::max(groups.size(), group + 1));
-    groups[group].push_back(i);
-  }
-  return groups;
-}
 
 Cabling plan_cabling(const Topology& topology, const CablingOptions& options) {
   if (options.mtu < 1280 || options.mtu > 65535) refuse_cabling("--mtu must be from 1280 to 65535");
@@ -237,26 +247,25 @@ report::Table cable_table(const Cabling& cabling) {
   return table;
 }
 
-std::vector<NetplanFile> netplan_files(const Cabling& cabling, int mtu) {
+std::vector<NetplanFile> netplan_files(const Cabling& cabling, const CablingOptions& options) {
   const Topology& topology = cabling.devices;
   std::vector<std::string> ports(topology.nodes.size());
+  std::vector<std::set<std::string>> cabled(topology.nodes.size());
   for (std::size_t i = 0; i < topology.cables.size(); ++i) {
     for (const int side : {0, 1}) {
       if (cabling.addresses[i][side].empty()) continue;
       const CableEnd& near = topology.cables[i].ends[side];
       const CableEnd& far = topology.cables[i].ends[1 - side];
-      // "optional" keeps a node from waiting at boot for a peer that is off.
-      ports[near.node] += fmt::format(
-          "    # To {}\n    {}:\n      addresses: [{}]\n      mtu: {}\n      dhcp4: false\n"
-          "      link-local: []\n      optional: true\n",
-          trim_blanks(report::one_line(topology.nodes[far.node].name + ' ' + far.port)),
-          report::quote_string(near.port), cabling.addresses[i][side], mtu);
+      ports[near.node] += netplan_device("To " + topology.nodes[far.node].name + ' ' + far.port,
+                                         near.port, cabling.addresses[i][side], options.mtu);
+      cabled[near.node].insert(near.port);
     }
   }
   std::vector<NetplanFile> files;
   std::set<std::string> taken;
   for (std::size_t node = 0; node < ports.size(); ++node) {
     if (ports[node].empty()) continue;
+    if (options.host != nullptr) ports[node] += idle_devices(cabled[node], options);
     const std::string& name = topology.nodes[node].name;
     files.push_back({netplan_file_name(name, taken),
                      fmt::format("# For {}, as /etc/netplan/60-meshccl.yaml\nnetwork:\n"

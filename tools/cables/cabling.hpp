@@ -6,22 +6,21 @@
 #include <vector>
 
 #include "tools/report/report.hpp"
+#include "topology/host_profile.hpp"
 #include "topology/topology.hpp"
 
 namespace meshccl::cables {
-
-/// What one plugs in: a cable, or the twins that are one cable. Standby cables are left out.
-std::vector<std::vector<int>> physical_cables(const Topology& topology);
 
 struct CablingOptions {
   std::string range = "10.77.0.0/16";
   /// "NAME" for each node's next unnamed port, or "PORT=NAME" for the ports that have that label.
   std::vector<std::string> devices = {};
   int mtu = 9000;
+  const HostProfile* host = nullptr;  ///< The wiring already has this profile.
 };
 
 struct Cabling {
-  Topology labelled;  ///< As given; a port that had no label has its device's name.
+  Topology labelled;  ///< The wiring as given, with the device's name on a port with no label.
   Topology devices;   ///< Each host's port has its device's name.
   /// By cable and end, with the prefix length. Empty at a switch, and on a standby cable.
   std::vector<std::array<std::string, 2>> addresses;
@@ -38,7 +37,9 @@ struct NetplanFile {
   std::string text;
 };
 
-std::vector<NetplanFile> netplan_files(const Cabling& cabling, int mtu);
+/// Every device keeps its link-local IPv6 address, by which the doctor finds a plug in the wrong
+/// port. For the same reason, a profile's ports that have no cable are listed too.
+std::vector<NetplanFile> netplan_files(const Cabling& cabling, const CablingOptions& options);
 std::string to_json(const Cabling& cabling);
 
 }  // namespace meshccl::cables

@@ -6,7 +6,6 @@
 #include <set>
 #include <tuple>
 
-#include "tools/cables/cabling.hpp"
 #include "topology/disjoint_sets.hpp"
 
 namespace meshccl::compare {
@@ -88,7 +87,7 @@ bool joins_all_hosts(const Topology& topology) {
 CableLoss worst_cable_loss(const Topology& topology, const CostModel& costs, Collective collective,
                            std::uint64_t small_bytes, std::uint64_t large_bytes,
                            report::Progress& progress) {
-  const std::vector<std::vector<int>> cables = cables::physical_cables(topology);
+  const std::vector<std::vector<int>> cables = physical_cables(topology);
   const std::vector<std::vector<int>> ordered = likeliest_first(topology, cables);
   const std::size_t affordable = std::max(2, 8192 / (topology.ranks() * topology.ranks()));
   const std::size_t tries = std::min(ordered.size(), affordable);

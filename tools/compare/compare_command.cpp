@@ -9,7 +9,7 @@
 #include "tools/compare/results.hpp"
 #include "tools/predict/assumptions.hpp"
 #include "tools/predict/report_options.hpp"
-#include "topology/file.hpp"
+#include "tools/predict/wiring_option.hpp"
 #include "topology/units.hpp"
 
 namespace meshccl::compare {
@@ -17,7 +17,8 @@ namespace {
 
 struct CompareOptions {
   std::vector<std::string> wirings, results;
-  std::string collective = "allreduce", sizes, workload;
+  std::string collective, sizes, workload, model, host;
+  int batch = predict::ModelRun().batch, prompt = predict::ModelRun().prompt;
   bool measure = false, fit = false;
   predict::AssumptionOptions assumptions;
   predict::ReportOptions output;
@@ -36,14 +37,24 @@ std::vector<std::uint64_t> sizes_to_compare(const std::string& list) {
 }
 
 Comparison read_comparison(const CompareOptions& options) {
-  Comparison comparison{parse_collective(options.collective), sizes_to_compare(options.sizes),
+  std::optional<Collective> stated;
+  if (!options.collective.empty()) stated = parse_collective(options.collective);
+  Comparison comparison{stated.value_or(Collective::AllReduce), sizes_to_compare(options.sizes),
                         options.assumptions.costs()};
   require_comparable(comparison.collective < Collective::Barrier,
                      "sends and barriers are compared as calls of a --workload");
   if (!options.workload.empty()) comparison.workload = predict::load_workload(options.workload);
+  if (!options.model.empty()) {
+    constexpr int kMostTokens = 1 << 20;
+    require_comparable(std::min(options.batch, options.prompt) > 0 &&
+                           std::max(options.batch, options.prompt) <= kMostTokens,
+                       fmt::format("--batch and --prompt must be from 1 to {}", kMostTokens));
+    comparison.model = {predict::load_model_config(options.model), options.batch, options.prompt};
+  }
   std::set<std::string> names;
   for (const std::string& name : options.wirings) {
-    Topology topology = load_topology(name);
+    Topology topology =
+        predict::load_wiring_aloud(name, options.host, options.output.is_for_programs());
     require_comparable(topology.ranks() > 1, name + " has one rank, so nothing crosses a cable");
     if (comparison.workload) {
       const std::string misfit = comparison.workload->misfit(topology.ranks());
@@ -54,7 +65,7 @@ Comparison read_comparison(const CompareOptions& options) {
     if (!names.insert(topology.name).second) topology.name = name;
     comparison.wirings.push_back({std::move(topology)});
   }
-  for (const std::string& results : options.results) add_results(comparison, results);
+  for (const std::string& results : options.results) add_results(comparison, results, stated);
   return comparison;
 }
 
@@ -73,13 +84,17 @@ tools::Command make_compare_command() {
   const auto options = std::make_shared<CompareOptions>();
   tools::Command command{
       "compare",
-      "Predict latency, bandwidth and step time on several wirings",
+      "Predict latency, bandwidth and step time on several wirings, and say which to choose",
       {{"wirings", &options->wirings, "Shapes, topology files, cable tables or MLX hostfiles",
         true},
-       {"-c,--collective", &options->collective, "The collective to compare"},
+       {"-c,--collective", &options->collective, "The collective to compare; otherwise allreduce"},
+       predict::host_argument(&options->host),
        {"--sizes", &options->sizes, "Such as 8,48K,16M; otherwise 8 B to 1 GiB, doubling"},
        {"--workload", &options->workload,
         "Also a job's step time: a file, tp-decode, dp-train or tp2-dp"},
+       {"--model", &options->model, "Also a language model's time per token: its config.json"},
+       {"--batch", &options->batch, "With --model, the sequences that are decoded together"},
+       {"--prompt", &options->prompt, "With --model, the tokens of a prefill"},
        {"--measure", &options->measure, "Also run the collective, or the workload, in the lab"},
        {"--results", &options->results, "Saved output of bench or nccl-tests: FILE or WIRING=FILE"},
        {"--fit", &options->fit, "Fit the assumptions to --results, and predict with those"}},

@@ -34,6 +34,13 @@ void predict_wiring(const Comparison& comparison, ComparedWiring& wiring,
   }
   wiring.loads = predictor.loads(busy, wiring.samples.back().seconds);
   wiring.bound_gbps = predictor.bound_gbps(comparison.collective);
+  wiring.all_to_all = predictor.call(Collective::AllToAll, kExpertExchangeBytes);
+  if (comparison.model) {
+    progress.now(
+        fmt::format("{}: simulating {}", wiring.topology.name, comparison.model->shape.name));
+    wiring.model_splits =
+        predict::predict_model(*comparison.model, predictor, wiring.topology.ranks());
+  }
   Topology uncapped = wiring.topology;
   for (Node& node : uncapped.nodes) node.cap = 0;
   if (uncapped != wiring.topology) {

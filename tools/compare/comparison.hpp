@@ -4,10 +4,14 @@
 #include <optional>
 
 #include "tools/compare/cable_loss.hpp"
+#include "tools/predict/model.hpp"
 #include "tools/predict/predictor.hpp"
 #include "tools/report/report.hpp"
 
 namespace meshccl::compare {
+
+/// About what one rank exchanges for a layer of experts in a prefill.
+inline constexpr std::uint64_t kExpertExchangeBytes = 32 << 20;
 
 enum class Origin {
   Cluster,       ///< Saved results from real machines.
@@ -19,8 +23,9 @@ struct Measurement {
   std::string source;  ///< A file's name, or "lab".
   Origin origin = Origin::Cluster;
   Collective collective = Collective::AllReduce;
-  int ranks = 0;  ///< 0 if the file does not say.
-  std::vector<predict::Sample> samples = {};
+  int ranks = 0;                              ///< 0 if the file does not say.
+  std::vector<predict::Sample> samples = {};  ///< In order of size.
+  std::string note = {};                      ///< Says what of the file was left out.
 
   /// Says that it is measured, and how.
   std::string label() const;
@@ -36,7 +41,10 @@ struct ComparedWiring {
   std::vector<Measurement> measurements = {};
   std::optional<predict::StepTime> lab_step = {};
 
-  std::vector<predict::Sample> samples = {};  ///< Predicted, as is all below.
+  // Everything from here on is predicted.
+  std::vector<predict::Sample> samples = {};
+  predict::Sample all_to_all = {};  ///< Its size is kExpertExchangeBytes.
+  std::vector<predict::ModelSplit> model_splits = {};
   double bound_gbps = 0;
   double uncapped_bound_gbps = 0;  ///< 0 if no node has a cap.
   predict::Loads loads = {};       ///< At the largest size.
@@ -58,11 +66,12 @@ struct Comparison {
   std::vector<std::uint64_t> sizes;
   CostModel costs;
   std::optional<predict::Workload> workload;
+  std::optional<predict::ModelRun> model;
   std::optional<Fit> fit;
   std::vector<ComparedWiring> wirings;
 };
 
-/// From `bytes` on, until the next crossover.
+/// `what` holds from `bytes` on, until the next crossover.
 struct Crossover {
   std::uint64_t bytes = 0;
   std::string what;

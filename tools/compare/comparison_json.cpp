@@ -1,6 +1,7 @@
 // The JSON that `meshccl compare` prints.
 #include "algorithms/names.hpp"
 #include "tools/compare/comparison.hpp"
+#include "tools/compare/recommendation.hpp"
 #include "tools/predict/json_parts.hpp"
 
 namespace meshccl::compare {
@@ -23,6 +24,23 @@ json loss_json(const CableLoss& loss) {
   return object;
 }
 
+json pass_json(const predict::ModelPass& pass) {
+  json calls = json::array();
+  for (const predict::WorkloadCall& call : pass.calls) {
+    calls.push_back(
+        {{"collective", name_of(call.collective)}, {"bytes", call.bytes}, {"count", call.count}});
+  }
+  return {{"calls", calls}, {"us_per_token", pass.seconds_per_token * 1e6}};
+}
+
+json model_json(const predict::ModelRun& run) {
+  const predict::ModelShape& shape = run.shape;
+  return {{"name", shape.name},       {"layers", shape.layers},
+          {"hidden", shape.hidden},   {"heads", shape.heads},
+          {"experts", shape.experts}, {"element_bytes", shape.element_bytes},
+          {"batch", run.batch},       {"prompt", run.prompt}};
+}
+
 json wiring_json(const Comparison& comparison, const ComparedWiring& wiring) {
   const int ranks = wiring.topology.ranks();
   json predicted = {{"sizes", predict::samples_json(wiring.samples)},
@@ -36,11 +54,19 @@ json wiring_json(const Comparison& comparison, const ComparedWiring& wiring) {
     predicted["scaling"].push_back(
         predict::step_json(*comparison.workload, point.ranks, point.step));
   }
+  predicted["all_to_all"] = predict::samples_json({wiring.all_to_all})[0];
+  for (const predict::ModelSplit& split : wiring.model_splits) {
+    predicted["model"][std::string(parallelism_name(split.parallelism))] = {
+        {"misfit", split.misfit.empty() ? json() : json(split.misfit)},
+        {"decode", pass_json(split.decode)},
+        {"prefill", pass_json(split.prefill)}};
+  }
   json measured = json::array();
   for (const Measurement& one : wiring.measurements) {
     measured.push_back({{"source", one.label()},
                         {"collective", name_of(one.collective)},
                         {"sizes", predict::samples_json(one.samples)}});
+    if (!one.note.empty()) measured.back()["note"] = one.note;
   }
   if (wiring.lab_step) {
     measured.push_back(
@@ -59,6 +85,11 @@ std::string to_json(const Comparison& comparison) {
       {"assumptions_us", predict::costs_json(comparison.costs)},
       {"predicted_quickest", crossovers_json(wiring_crossovers(comparison), "wiring")}};
   if (comparison.workload) document["workload"] = comparison.workload->name;
+  if (comparison.model) document["model"] = model_json(*comparison.model);
+  const Recommendation advice = recommend(comparison);
+  document["recommendation"] = {{"source", "simulated"},
+                                {"wiring", advice.wiring.empty() ? json() : json(advice.wiring)},
+                                {"sentences", advice.sentences}};
   if (const std::optional<Fit>& fit = comparison.fit) {
     document["fit"] = {{"samples", fit->samples},
                        {"error_before", fit->error_before},

@@ -1,11 +1,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-
 #include <functional>
 
 #include "algorithms/names.hpp"
 #include "tools/compare/comparison.hpp"
+#include "tools/compare/recommendation.hpp"
 #include "tools/predict/assumptions.hpp"
 #include "tools/report/pictures.hpp"
 #include "topology/units.hpp"
@@ -57,6 +57,7 @@ class ComparisonReport {
     }
     report.sections = {verdict(), plots(), summary()};
     if (comparison_.workload) report.sections.push_back(workload(*comparison_.workload));
+    if (comparison_.model) report.sections.push_back(model(*comparison_.model));
     report.sections.push_back(by_size());
     report.sections.push_back(algorithms());
     for (const ComparedWiring& wiring : wirings_) {
@@ -65,6 +66,7 @@ class ComparisonReport {
       }
     }
     report.sections.push_back(assumptions());
+    report.sections.push_back({"Recommendation (simulated)", recommend(comparison_).sentences});
     for (const ComparedWiring& wiring : wirings_) report.sections.push_back(cable_loads(wiring));
     return report;
   }
@@ -253,6 +255,41 @@ class ComparisonReport {
     return section;
   }
 
+  Section model(const predict::ModelRun& run) const {
+    Section section{
+        fmt::format("Communication per token of {} (simulated)", run.shape.name),
+        {predict::describe_model(run.shape),
+         fmt::format(
+             "Decode is of {} at once, and prefill is of {} tokens. Compute is not counted.",
+             run.batch == 1 ? "one sequence" : fmt::format("{} sequences", run.batch), run.prompt)},
+        {},
+        table("parallelism")};
+    for (std::size_t i = 0; i < wirings_[0].model_splits.size(); ++i) {
+      const std::string name(parallelism_name(wirings_[0].model_splits[i].parallelism));
+      for (const bool decode : {true, false}) {
+        const auto pass = [&](const ComparedWiring& w) -> const predict::ModelPass& {
+          return decode ? w.model_splits[i].decode : w.model_splits[i].prefill;
+        };
+        section.table.rows.push_back(
+            row(name + (decode ? ", decode" : ", prefill"), [&](const auto& w) {
+              return show_seconds(pass(w).seconds_per_token) +
+                     (w.model_splits[i].misfit.empty() ? "" : " (uneven)");
+            }));
+        section.table.rows.push_back(row(
+            "  mostly", [&](const auto& w) { return predict::describe_call(pass(w).calls[0]); }));
+      }
+      for (const ComparedWiring& wiring : wirings_) {
+        if (wiring.model_splits[i].misfit.empty()) continue;
+        const std::string text =
+            fmt::format("On {} ranks, {} parallelism is uneven: {}.", wiring.topology.ranks(), name,
+                        wiring.model_splits[i].misfit);
+        if (std::count(section.text.begin(), section.text.end(), text) == 0)
+          section.text.push_back(text);
+      }
+    }
+    return section;
+  }
+
   static Section measured(const ComparedWiring& wiring, std::size_t index) {
     const Measurement& measurement = wiring.measurements[index];
     Section section{fmt::format("{} on {}, {}", name_of(measurement.collective),
@@ -264,6 +301,12 @@ class ComparisonReport {
       section.table.rows.push_back({show_bytes(real.bytes), show_seconds(real.seconds),
                                     show_seconds(model.seconds), show_number(real.gbps()),
                                     show_number(model.gbps())});
+    }
+    if (!measurement.note.empty()) section.text.push_back(measurement.note);
+    if (measurement.origin == Origin::Cluster && measurement.samples.back().bytes >= 1 << 24 &&
+        measurement.samples.back().gbps() > 1.1 * wiring.beside_measurements[index].back().gbps()) {
+      section.text.emplace_back(
+          "That is faster than this wiring allows; check its speeds and cap.");
     }
     if (measurement.origin == Origin::LabLatency) {
       section.text = {
@@ -339,6 +382,16 @@ report::Table comparison_table(const Comparison& comparison) {
     for (const Measurement& one : wiring.measurements)
       add_calls(one.label(), one.collective, one.samples);
     for (const ScalingPoint& point : wiring.scaling) add_step("predicted", point.ranks, point.step);
+    for (const predict::ModelSplit& split : wiring.model_splits) {
+      for (const bool decode : {true, false}) {
+        table.rows.push_back(
+            {name, "predicted",
+             fmt::format("{} token, {} parallel", decode ? "decode" : "prefill",
+                         parallelism_name(split.parallelism)),
+             std::to_string(wiring.topology.ranks()), "",
+             number((decode ? split.decode : split.prefill).seconds_per_token * 1e6), "", ""});
+      }
+    }
     if (wiring.lab_step) {
       add_step(Measurement{"lab", Origin::LabBandwidth}.label(), wiring.topology.ranks(),
                *wiring.lab_step);

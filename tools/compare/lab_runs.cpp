@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 
 #include "algorithms/names.hpp"
 #include "tools/compare/results.hpp"
@@ -21,8 +22,7 @@ using Words = std::vector<std::string>;
 class ScratchFile {
  public:
   ScratchFile() {
-    const char* folder = std::getenv("TMPDIR");
-    path_ = fmt::format("{}/meshccl-XXXXXX", folder != nullptr && *folder != 0 ? folder : "/tmp");
+    path_ = std::filesystem::temp_directory_path() / "meshccl-XXXXXX";
     const int descriptor = mkstemp(path_.data());
     if (descriptor < 0) launch::throw_errno("cannot make " + path_);
     close(descriptor);
@@ -37,7 +37,7 @@ class ScratchFile {
   std::string path_;
 };
 
-// Enough that the cables, and not the processor, set the pace: all together carry at most 4 Gbit/s.
+// The cables, and not the processor, must set the pace, so all together carry at most 4 Gbit/s.
 int slowdown_for(const Topology& topology) {
   double total = 0;
   double slowest = 1e18;
@@ -50,10 +50,9 @@ int slowdown_for(const Topology& topology) {
 
 // Returns the JSON that `command` wrote.
 std::string run_in_lab(const Topology& topology, const std::string& pace, const Words& command) {
-  std::string self(4096, '\0');
-  const ssize_t length = readlink("/proc/self/exe", self.data(), self.size());
-  if (length < 0) launch::throw_errno("the lab needs Linux; cannot read /proc/self/exe");
-  self.resize(length);
+  std::error_code error;
+  const std::string self = std::filesystem::read_symlink("/proc/self/exe", error);
+  if (error) throw std::system_error(error, "the lab needs Linux; cannot read /proc/self/exe");
   const ScratchFile wiring;
   const ScratchFile output;
   report::write_file(wiring.path(), format_topology(topology));

@@ -3,19 +3,19 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <meshccl/error.hpp>
-#include <nlohmann/json.hpp>
 
-#include "algorithms/names.hpp"
+#include "tools/compare/perf_log.hpp"
 #include "topology/file.hpp"
-#include "topology/import/cells.hpp"
+#include "topology/import/json.hpp"
 #include "topology/import/text.hpp"
 
 namespace meshccl::compare {
 namespace {
 
 constexpr double kLargestSavedBytes = 1ULL << 50;
+// Each is simulated. nccl-tests' default step gives this many between 1 MiB and 32 GiB.
+constexpr std::size_t kMaxSavedSizes = 32768;
 
 [[noreturn]] void refuse_results(const std::string& source, const std::string& why) {
   throw Error(ErrorCode::InvalidArgument, fmt::format("{}: {}", source, why));
@@ -29,54 +29,38 @@ class ResultsReader {
     if (fold_case(file.value("format", "")) != "meshccl-bench" || file.at("version") != 1) {
       refuse_results(source_, "this is not version 1 of the JSON that `meshccl bench -J` writes");
     }
-    ranks_ = file.at("ranks").get<int>();
+    const double ranks = file.at("ranks").get<double>();
+    ranks_ = static_cast<int>(std::clamp(ranks, 0.0, 1e6));
     if (const auto lab = file.find("lab_wiring"); lab != file.end() && !lab->is_null()) {
       results_.lab = parse_topology(lab->get<std::string>(), source_);
     }
     for (const nlohmann::json& row : file.at("results")) {
-      if (row.at("ranks").get<int>() != ranks_) continue;  // A group of a split job.
+      if (row.at("ranks") != ranks_) continue;  // The row is of one group of a split job.
       const nlohmann::json& timing =
           row.at(row.at("out_of_place").is_null() ? "in_place" : "out_of_place");
       if (timing.is_null()) continue;
-      add(predictable(row.at("collective").get<std::string>()), row.at("bytes").get<double>(),
-          timing.at("time_us").get<double>(), row.value("algorithm", ""));
+      add(predictable_collective(row.at("collective").get<std::string>()),
+          row.at("bytes").get<double>(), timing.at("time_us").get<double>(),
+          row.value("algorithm", ""));
     }
   }
 
-  // A row is size, count, type, two columns that old versions lack, then time.
-  void read_table(std::string_view text, std::optional<Collective> collective) {
-    int number = 0;
-    for (const std::string_view line : split_lines(text)) {
-      ++number;
-      const std::vector<std::string> words = words_in(line);
-      if (words.size() > 2 && words[0] == "#") {
-        if (words[1] == "rank") ranks_ = std::max(ranks_, std::atoi(words[2].c_str()) + 1);
-        if (words[2] == "out-of-place") collective = predictable(words[1]);
-        if (words.back().ends_with("_perf")) {
-          collective = predictable(words.back().substr(0, words.back().size() - 5));
-        }
-      }
-      if (words.size() < 7 || !is_whole(words[0]) || !is_whole(words[1])) continue;
-      const bool has_op = !is_whole(words[3].substr(0, 1)) && words[3] != "-1";
-      std::size_t column = has_op ? 4 : 3;
-      if ((words.size() - column) % 4 != 0 && (is_whole(words[column]) || words[column] == "-1"))
-        ++column;
-      if (words[column] == "n/a" && column + 4 < words.size()) column += 4;
-      char* end = nullptr;
-      const double time = std::strtod(words[column].c_str(), &end);
-      if (*end != 0) {
-        refuse_results(fmt::format("{}, line {}", source_, number),
-                       fmt::format("\"{}\" is not a time in microseconds", words[column]));
-      }
-      add(collective, std::strtod(words[0].c_str(), nullptr), time,
-          words.size() > 13 && words[13] != "n/a" ? words[13] : "");
+  void read_log(std::string_view text, std::optional<Collective> stated) {
+    PerfLog log = read_perf_log(text, source_, stated);
+    ranks_ = log.ranks;
+    for (LoggedCall& call : log.calls) {
+      add(call.collective, call.bytes, call.time_us, std::move(call.algorithm));
     }
+    if (log.broken_lines.empty()) return;
+    note_ =
+        fmt::format("Other output cut off {} of the rows, first in line {}; those are left out.",
+                    log.broken_lines.size(), log.broken_lines[0]);
   }
 
   SavedResults finish() {
     for (const auto& entry : samples_) {
       Measurement& measurement = results_.measurements.emplace_back(Measurement{
-          source_.substr(source_.rfind('/') + 1), Origin::Cluster, entry.first, ranks_});
+          source_.substr(source_.rfind('/') + 1), Origin::Cluster, entry.first, ranks_, {}, note_});
       for (const auto& sample : entry.second) measurement.samples.push_back(sample.second);
     }
     if (samples_.empty()) {
@@ -88,29 +72,6 @@ class ResultsReader {
   }
 
  private:
-  // Nothing for what compare cannot predict: barriers, sendrecv and the variable-count forms.
-  std::optional<Collective> predictable(std::string_view name) const {
-    if (name.ends_with('v')) return std::nullopt;
-    try {
-      const Collective collective = parse_collective(trim_blanks(name));
-      return collective < Collective::Barrier ? std::optional(collective) : std::nullopt;
-    } catch (const Error& error) {
-      refuse_results(source_, error.what());
-    }
-  }
-
-  static bool is_whole(const std::string& word) {
-    return word.find_first_not_of("0123456789") == std::string::npos;
-  }
-
-  static std::vector<std::string> words_in(std::string_view line) {
-    std::vector<std::string> words;
-    for (; !line.empty(); line = trim_blanks(line.substr(words.back().size()))) {
-      words.push_back(fold_case(line.substr(0, line.find_first_of(" \t"))));
-    }
-    return words;
-  }
-
   // Of several types or operators at one size, the first is kept.
   void add(std::optional<Collective> collective, double bytes, double time_us,
            std::string algorithm) {
@@ -121,10 +82,14 @@ class ResultsReader {
     const auto size = static_cast<std::uint64_t>(bytes);
     if (!collective || size == 0) return;
     samples_[*collective].emplace(size, predict::Sample{size, time_us / 1e6, std::move(algorithm)});
+    if (samples_[*collective].size() > kMaxSavedSizes) {
+      refuse_results(source_, fmt::format("the limit is {} sizes of a collective", kMaxSavedSizes));
+    }
   }
 
   const std::string& source_;
   int ranks_ = 0;
+  std::string note_;
   std::map<Collective, std::map<std::uint64_t, predict::Sample>> samples_;
   SavedResults results_;
 };
@@ -138,23 +103,27 @@ double total_speed(const Topology& topology) {
 
 }  // namespace
 
-SavedResults parse_results(std::string_view text, const std::string& source, Collective assumed) {
+SavedResults parse_results(std::string_view text, const std::string& source,
+                           std::optional<Collective> stated) {
   ResultsReader reader(source);
-  if (trim_blanks(text).starts_with('{') || fold_case(source).ends_with(".json")) {
+  // Docker's own log files wrap each line in an object.
+  const bool is_log = trim_blanks(text).starts_with("{\"log\":");
+  if (!is_log && (trim_blanks(text).starts_with('{') || fold_case(source).ends_with(".json"))) {
     try {
-      reader.read_json(nlohmann::json::parse(text, nullptr, true, /*ignore_comments=*/true));
+      reader.read_json(parse_json(text, source));
     } catch (const nlohmann::json::exception& error) {
       const std::string what = error.what();
       refuse_results(source,
                      "this is not the JSON of `meshccl bench`:" + what.substr(what.find(']') + 1));
     }
   } else {
-    reader.read_table(text, assumed);
+    reader.read_log(text, stated);
   }
   return reader.finish();
 }
 
-void add_results(Comparison& comparison, const std::string& argument) {
+void add_results(Comparison& comparison, const std::string& argument,
+                 std::optional<Collective> stated) {
   std::string path = argument;
   std::vector<ComparedWiring*> owners;
   for (ComparedWiring& wiring : comparison.wirings) {
@@ -162,7 +131,7 @@ void add_results(Comparison& comparison, const std::string& argument) {
     path = argument.substr(wiring.topology.name.size() + 1);
     owners = {&wiring};
   }
-  SavedResults results = parse_results(read_text_file(path), path, comparison.collective);
+  SavedResults results = parse_results(read_text_file(path), path, stated);
   const int ranks = results.measurements.front().ranks;
   for (ComparedWiring& wiring : comparison.wirings) {
     if (path == argument) owners.push_back(&wiring);

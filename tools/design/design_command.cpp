@@ -7,6 +7,7 @@
 #include "tools/command.hpp"
 #include "tools/predict/assumptions.hpp"
 #include "tools/predict/report_options.hpp"
+#include "tools/predict/wiring_option.hpp"
 #include "topology/file.hpp"
 #include "topology/units.hpp"
 
@@ -20,12 +21,13 @@ struct DesignOptions {
   predict::ReportOptions output;
 };
 
-// What is not given is as it is today.
+// What the user leaves out is taken from today's wiring.
 DesignRequest design_request(const DesignOptions& options) {
   DesignRequest request{options.nodes, options.ports, 100 * kGigabit, options.assumptions.costs()};
   if (!options.workload.empty()) request.workload = predict::load_workload(options.workload);
   if (!options.from.empty()) {
-    const Topology& today = request.today.emplace(load_topology(options.from));
+    const Topology& today = request.today.emplace(
+        predict::load_wiring_aloud(options.from, "", options.output.is_for_programs()));
     if (request.nodes == 0) request.nodes = today.ranks();
     if (request.ports == 0) request.ports = most_ports(today);
     if (const Speed usual = usual_speed(today); usual != 0) request.speed = usual;

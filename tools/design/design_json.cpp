@@ -1,5 +1,4 @@
 // The JSON that `meshccl design` prints.
-#include "tools/cables/cabling.hpp"
 #include "tools/design/design.hpp"
 #include "tools/predict/json_parts.hpp"
 
@@ -9,8 +8,7 @@ namespace {
 using nlohmann::json;
 
 json candidate_json(const DesignRequest& request, const Candidate& one) {
-  json object = {{"name", one.topology.name},
-                 {"cables", cables::physical_cables(one.topology).size()}};
+  json object = {{"name", one.topology.name}, {"cables", physical_cables(one.topology).size()}};
   if (one.steps > 0) {
     object["steps"] = one.steps;
     object["algbw_gbps"] = one.algbw_gbps;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "tools/cables/cabling.hpp"
 #include "tools/design/design.hpp"
 #include "tools/predict/assumptions.hpp"
 #include "tools/report/pictures.hpp"
@@ -20,7 +19,7 @@ std::vector<const Candidate*> all_candidates(const Design& design) {
 // The cells that both the terminal and CSV start a row with.
 std::vector<std::string> candidate_cells(const Candidate& one) {
   const auto& nodes = one.topology.nodes;
-  return {one.topology.name, std::to_string(cables::physical_cables(one.topology).size()),
+  return {one.topology.name, std::to_string(physical_cables(one.topology).size()),
           std::to_string(std::count_if(nodes.begin(), nodes.end(),
                                        [](const Node& node) { return node.is_switch(); })),
           one.steps > 0 ? std::to_string(one.steps) : "",
@@ -74,7 +73,7 @@ report::Section candidates_section(const Design& design) {
 report::Section neighbours_section(const Design& design) {
   const Topology& wiring = design.wiring;
   std::vector<std::string> peers(wiring.nodes.size());
-  for (const std::vector<int>& twins : cables::physical_cables(wiring)) {
+  for (const std::vector<int>& twins : physical_cables(wiring)) {
     const auto& ends = wiring.cables[twins[0]].ends;
     for (const int side : {0, 1}) {
       std::string& list = peers[ends[side].node];

@@ -9,7 +9,6 @@
 #include <numeric>
 #include <set>
 
-#include "tools/cables/cabling.hpp"
 #include "topology/random.hpp"
 
 namespace meshccl::design {
@@ -172,7 +171,7 @@ class Patcher {
     for (const Edge& edge : target.edges) {
       wanted_.insert(std::minmax(node_at_[edge[0]], node_at_[edge[1]]));
     }
-    for (const std::vector<int>& twins : cables::physical_cables(today_)) keep_or_pull(twins);
+    for (const std::vector<int>& twins : physical_cables(today_)) keep_or_pull(twins);
     for (const Cable& cable : today_.cables) {
       if (cable.standby) result_.cables.push_back(cable);
     }
@@ -240,7 +239,7 @@ class Patcher {
 Graph host_graph(const Topology& today) {
   const std::vector<int> numbers = host_numbers(today);
   Graph graph{*std::max_element(numbers.begin(), numbers.end()) + 1, {}};
-  for (const std::vector<int>& twins : cables::physical_cables(today)) {
+  for (const std::vector<int>& twins : physical_cables(today)) {
     const auto& [a, b] = today.cables[twins[0]].ends;
     if (numbers[a.node] >= 0 && numbers[b.node] >= 0) {
       graph.edges.push_back({numbers[a.node], numbers[b.node]});
@@ -251,7 +250,7 @@ Graph host_graph(const Topology& today) {
 
 int most_ports(const Topology& today) {
   std::vector<int> ports(today.nodes.size());
-  for (const std::vector<int>& twins : cables::physical_cables(today)) {
+  for (const std::vector<int>& twins : physical_cables(today)) {
     for (const CableEnd& end : today.cables[twins[0]].ends) {
       if (!today.nodes[end.node].is_switch()) ++ports[end.node];
     }
@@ -262,7 +261,7 @@ int most_ports(const Topology& today) {
 Speed usual_speed(const Topology& today) {
   std::map<Speed, int> counts;
   Speed usual = 0;
-  for (const std::vector<int>& twins : cables::physical_cables(today)) {
+  for (const std::vector<int>& twins : physical_cables(today)) {
     Speed speed = 0;
     for (const int id : twins) speed += today.cables[id].speed;
     if (++counts[speed] > counts[usual]) usual = speed;

@@ -10,7 +10,8 @@
 #include "algorithms/planner.hpp"
 #include "algorithms/verifier.hpp"
 #include "tools/command.hpp"
-#include "topology/file.hpp"
+#include "tools/predict/wiring_option.hpp"
+#include "tools/report/report.hpp"
 #include "topology/shapes.hpp"
 #include "topology/units.hpp"
 
@@ -24,6 +25,7 @@ struct PlanArguments {
   std::string type = "float";
   std::string algorithm = "auto";
   std::string ranks;
+  std::string host;
   int root = 0;
   bool reproducible = false;
   bool json = false;
@@ -66,86 +68,87 @@ std::vector<Rank> listed_ranks(const std::string& list, int ranks) {
 }
 
 PlanExplanation explain_plan(const PlanArguments& arguments) {
-  PlanExplanation is;
-  is.collective = parse_collective(arguments.collective);
-  if (is.collective == Collective::Send || is.collective == Collective::Receive) {
+  PlanExplanation shown;
+  shown.collective = parse_collective(arguments.collective);
+  if (shown.collective == Collective::Send || shown.collective == Collective::Receive) {
     throw std::invalid_argument("a send follows routes, not a plan; name a collective");
   }
-  is.element_size = size_of(parse_data_type(arguments.type));
-  const std::uint64_t asked = is.collective == Collective::Barrier ? 0 : parse_size(arguments.size);
-  is.topology = load_topology(arguments.wiring);
-  is.network = std::make_shared<Network>(build_network(is.topology));
-  is.members = listed_ranks(arguments.ranks, is.network->ranks());
+  shown.element_size = size_of(parse_data_type(arguments.type));
+  const std::uint64_t asked =
+      shown.collective == Collective::Barrier ? 0 : parse_size(arguments.size);
+  shown.topology = load_wiring_aloud(arguments.wiring, arguments.host, arguments.json);
+  shown.network = std::make_shared<Network>(build_network(shown.topology));
+  shown.members = listed_ranks(arguments.ranks, shown.network->ranks());
 
-  Planner planner(is.network, is.members,
+  Planner planner(shown.network, shown.members,
                   {parse_algorithm(arguments.algorithm), arguments.reproducible});
   const std::uint64_t row =
-      is.element_size * blocks_in_size(is.collective, static_cast<int>(is.members.size()));
+      shown.element_size * blocks_in_size(shown.collective, static_cast<int>(shown.members.size()));
   const std::uint64_t elements = asked == 0 ? 0 : std::max<std::uint64_t>(1, asked / row);
-  is.bytes = elements * row;
-  is.chosen = planner.choose(is.collective, arguments.root, elements, is.element_size);
-  verify(*is.chosen.plan, *is.network, is.members);
-  is.bound = planner.bound(is.collective, arguments.root);
-  is.best_of_each = {is.chosen};
+  shown.bytes = elements * row;
+  shown.chosen = planner.choose(shown.collective, arguments.root, elements, shown.element_size);
+  verify(*shown.chosen.plan, *shown.network, shown.members);
+  shown.bound = planner.bound(shown.collective, arguments.root);
+  shown.best_of_each = {shown.chosen};
   for (const Choice& other :
-       planner.candidates(is.collective, arguments.root, elements, is.element_size)) {
-    const auto same = [&](const Choice& shown) {
-      return shown.plan->algorithm == other.plan->algorithm;
+       planner.candidates(shown.collective, arguments.root, elements, shown.element_size)) {
+    const auto same = [&](const Choice& listed) {
+      return listed.plan->algorithm == other.plan->algorithm;
     };
-    if (std::none_of(is.best_of_each.begin(), is.best_of_each.end(), same)) {
-      is.best_of_each.push_back(other);
+    if (std::none_of(shown.best_of_each.begin(), shown.best_of_each.end(), same)) {
+      shown.best_of_each.push_back(other);
     }
   }
-  return is;
+  return shown;
 }
 
-void print_plan_json(const PlanExplanation& is) {
+void print_plan_json(const PlanExplanation& shown) {
   using Json = nlohmann::ordered_json;
   const auto describe = [&](const Choice& choice) {
     return Json{{"algorithm", name_of(choice.plan->algorithm)},
                 {"variant", choice.plan->variant},
                 {"steps", choice.plan->steps},
                 {"time_us", choice.seconds * 1e6},
-                {"algbw_gbps", is.gbps(choice)}};
+                {"algbw_gbps", shown.gbps(choice)}};
   };
-  Json json = {{"format", "meshccl-plan"},   {"version", 1},
-               {"wiring", is.topology.name}, {"note", is.topology.note},
-               {"ranks", is.members.size()}, {"collective", name_of(is.collective)},
-               {"bytes", is.bytes},          {"source", "simulated"}};
-  json.update(describe(is.chosen));
-  json["busbw_gbps"] =
-      is.gbps(is.chosen) * bus_factor(is.collective, static_cast<int>(is.members.size()));
-  json["bound_gbps"] = is.members.size() == 1 ? Json() : Json(is.bound / 1e9);
-  json["bottleneck"] = is.bottleneck();
-  json["tile_bytes"] = is.chosen.tiling.tile_elements * is.element_size;
-  json["window"] = is.chosen.tiling.window;
-  json["eager"] = is.chosen.tiling.eager;
-  json["hash"] = fmt::format("{:016x}", is.chosen.plan->hash);
-  for (const Choice& choice : is.best_of_each) json["candidates"].push_back(describe(choice));
+  Json json = {{"format", "meshccl-plan"},      {"version", 1},
+               {"wiring", shown.topology.name}, {"note", shown.topology.note},
+               {"ranks", shown.members.size()}, {"collective", name_of(shown.collective)},
+               {"bytes", shown.bytes},          {"source", "simulated"}};
+  json.update(describe(shown.chosen));
+  json["busbw_gbps"] = shown.gbps(shown.chosen) *
+                       bus_factor(shown.collective, static_cast<int>(shown.members.size()));
+  json["bound_gbps"] = shown.members.size() == 1 ? Json() : Json(shown.bound / 1e9);
+  json["bottleneck"] = shown.bottleneck();
+  json["tile_bytes"] = shown.chosen.tiling.tile_elements * shown.element_size;
+  json["window"] = shown.chosen.tiling.window;
+  json["eager"] = shown.chosen.tiling.eager;
+  json["hash"] = fmt::format("{:016x}", shown.chosen.plan->hash);
+  for (const Choice& choice : shown.best_of_each) json["candidates"].push_back(describe(choice));
   fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 
-void print_plan_table(const PlanExplanation& is) {
-  fmt::print("{}: {} of {} bytes on {} ranks\n", is.topology.name, name_of(is.collective), is.bytes,
-             is.members.size());
-  if (!is.topology.note.empty()) fmt::print("{}\n", is.topology.note);
-  if (is.members.size() == 1) return fmt::print("With one rank this is a copy.\n");
+void print_plan_table(const PlanExplanation& shown) {
+  fmt::print("{}: {} of {} bytes on {} ranks\n", shown.topology.name, name_of(shown.collective),
+             shown.bytes, shown.members.size());
+  if (!shown.topology.note.empty()) fmt::print("{}\n", report::one_line(shown.topology.note));
+  if (shown.members.size() == 1) return fmt::print("With one rank this is a copy.\n");
   fmt::print("\n  {:<9} {:<24} {:>5} {:>12} {:>14} {:>9}\n", "algorithm", "variant", "steps",
              "time (us)", "algbw (Gbit/s)", "of bound");
-  for (const Choice& choice : is.best_of_each) {
+  for (const Choice& choice : shown.best_of_each) {
     fmt::print("{} {:<9} {:<24} {:>5} {:>12.1f} {:>14.1f} {:>8.1f}%\n",
-               choice.plan == is.chosen.plan ? '*' : ' ', name_of(choice.plan->algorithm),
-               choice.plan->variant, choice.plan->steps, choice.seconds * 1e6, is.gbps(choice),
-               is.gbps(choice) * 1e11 / is.bound);
+               choice.plan == shown.chosen.plan ? '*' : ' ', name_of(choice.plan->algorithm),
+               choice.plan->variant, choice.plan->steps, choice.seconds * 1e6, shown.gbps(choice),
+               shown.gbps(choice) * 1e11 / shown.bound);
   }
-  const Tiling& tiling = is.chosen.tiling;
+  const Tiling& tiling = shown.chosen.tiling;
   const CostModel costs;
   fmt::print("\nChosen (*) and verified: {}\n",
              tiling.eager ? "sent eagerly, as one tile"
                           : fmt::format("tiles of {} bytes, {} at a time",
-                                        tiling.tile_elements * is.element_size, tiling.window));
-  fmt::print("Busiest resource: {}\nBound of the wiring: {:.1f} Gbit/s\n", is.bottleneck(),
-             is.bound / 1e9);
+                                        tiling.tile_elements * shown.element_size, tiling.window));
+  fmt::print("Busiest resource: {}\nBound of the wiring: {:.1f} Gbit/s\n", shown.bottleneck(),
+             shown.bound / 1e9);
   fmt::print("Simulated, assuming {} a hop, {} a relay, {} a switch, {} a frame and {} a call.\n",
              format_latency(costs.hop_ns), format_latency(costs.relay_ns),
              format_latency(costs.switch_ns), format_latency(costs.frame_ns),
@@ -165,6 +168,7 @@ tools::Command make_plan_command() {
            {"-r,--root", &arguments->root, "The root's place in the group"},
            {"-a,--algorithm", &arguments->algorithm, "auto, ring, tree, direct or packed"},
            {"--ranks", &arguments->ranks, "Plan for a group, such as 0,2; the others relay"},
+           host_argument(&arguments->host),
            {"--reproducible", &arguments->reproducible, "Only plans that sum in rank order"},
            {"--json", &arguments->json, "Print JSON"}},
           [arguments] {

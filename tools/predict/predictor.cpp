@@ -14,7 +14,7 @@ double busiest(const std::vector<double>& busy) {
   return busy.empty() ? 0 : *std::max_element(busy.begin(), busy.end());
 }
 
-// Each member and the next. A broadcast between two moves what a send does.
+// Pairs each member with the next, since a broadcast between two moves what a send does.
 Partition neighbours_in(const Partition& groups) {
   Partition pairs;
   for (const std::vector<Rank>& members : groups) {
@@ -59,6 +59,10 @@ Sample Predictor::group_call(const std::vector<Rank>& members, Collective collec
 
 Sample Predictor::call(Collective collective, std::uint64_t bytes, std::vector<double>* busy) {
   return group_call(everyone_, collective, bytes, busy);
+}
+
+Sample Predictor::send(Rank from, Rank to, std::uint64_t bytes) {
+  return group_call({from, to}, Collective::Broadcast, bytes, nullptr);
 }
 
 double Predictor::bound_gbps(Collective collective) {

@@ -32,10 +32,12 @@ class Predictor {
  public:
   Predictor(const Topology& topology, PlannerOptions options);
 
-  /// Of all the ranks. `busy`, if given, gets the seconds that each resource is in use.
+  /// Predicts a call of all the ranks. `busy`, if given, gets the seconds that each resource is in
+  /// use.
   Sample call(Collective collective, std::uint64_t bytes, std::vector<double>* busy = nullptr);
+  Sample send(Rank from, Rank to, std::uint64_t bytes);
   double bound_gbps(Collective collective);
-  /// On the first `ranks` ranks; the others only relay. Groups that call at once each follow their
+  /// Uses the first `ranks` ranks; the others relay. Groups that call at once each follow their
   /// own plan, and wait for each other where those share a resource.
   StepTime step(const Workload& workload, int ranks, std::vector<double>* busy = nullptr);
   Loads loads(const std::vector<double>& busy, double seconds) const;

@@ -30,6 +30,8 @@ struct ReportOptions {
                       {"--html", &html, "Also write a report with pictures to this file"}});
   }
 
+  /// Whether stdout will hold a format that has no place for notes.
+  bool is_for_programs() const { return json || csv; }
   void check() const { report::require_one_format({json, csv}, "--json and --csv"); }
 
   template <class Result>

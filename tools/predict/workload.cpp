@@ -49,10 +49,14 @@ Partition Workload::partition(int group, int ranks) const {
 }
 
 std::string Workload::describe(const WorkloadCall& call) const {
-  return fmt::format("{} x {}{}{}{}", call.count, name_of(call.collective),
-                     call.bytes > 0 ? " of " + report::show_bytes(call.bytes) : "",
+  return fmt::format("{}{}{}", describe_call(call),
                      call.group >= 0 ? " in " + groups[call.group].name : "",
                      call.overlap ? ", overlapped" : "");
+}
+
+std::string describe_call(const WorkloadCall& call) {
+  return fmt::format("{} x {}{}", call.count, name_of(call.collective),
+                     call.bytes > 0 ? " of " + report::show_bytes(call.bytes) : "");
 }
 
 std::string describe_step(const Workload& workload) {

@@ -26,35 +26,37 @@ struct WorkloadCall {
 
   Collective collective = Collective::AllReduce;  ///< Send goes from each member to the next.
   std::uint64_t bytes = 0;                        ///< As nccl-tests counts them.
-  std::uint64_t count = 1;                        ///< In one step.
+  std::uint64_t count = 1;                        ///< How many there are in one step.
   int group = kAllRanks;
   bool overlap = false;  ///< Runs behind the compute.
 };
 
 struct Workload {
   std::string name;
-  double compute_seconds = 0;  ///< Of one step on one rank alone.
+  double compute_seconds = 0;  ///< The time of one step on one rank alone.
   bool weak = false;           ///< Each rank has that much to do; otherwise the ranks share it.
   std::vector<WorkloadGroup> groups;
   std::vector<WorkloadCall> calls;
 
   /// Why the groups cannot be made of that many ranks; empty if they can.
   std::string misfit(int ranks) const;
-  /// Throws if they cannot.
+  /// The members of each such group. Throws if the groups cannot be made of that many ranks.
   Partition partition(int group, int ranks) const;
-  /// "100 x allreduce of 48 KiB in model".
+  /// Does what describe_call does, and adds the call's group, as in "... in model".
   std::string describe(const WorkloadCall& call) const;
 };
 
 /// The parts of a step. Calls follow each other, so only overlapped ones hide behind compute.
 struct StepTime {
-  std::vector<double> call_seconds;  ///< Of one of each call.
+  std::vector<double> call_seconds;  ///< The time of one call of each kind.
   double compute = 0;
   double communication = 0;
   double total = 0;
 };
 
-/// In a sentence.
+/// Such as "100 x allreduce of 48 KiB".
+std::string describe_call(const WorkloadCall& call);
+/// Says in a sentence what one step does.
 std::string describe_step(const Workload& workload);
 StepTime add_up_step(const Workload& workload, int ranks, std::vector<double> call_seconds);
 /// The work done per second, over that of one rank; 0 if there is no compute.

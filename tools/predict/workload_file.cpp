@@ -11,6 +11,7 @@
 
 #include "algorithms/names.hpp"
 #include "tools/predict/workload.hpp"
+#include "topology/import/nesting.hpp"
 #include "topology/import/text.hpp"
 #include "topology/units.hpp"
 
@@ -192,6 +193,12 @@ class WorkloadReader {
 }  // namespace
 
 Workload parse_workload(std::string_view text, const std::string& source) {
+  // The most tables that a workload may have, each listing every rank, take less than this.
+  constexpr std::size_t kMaxWorkloadBytes = 1 << 20;
+  if (text.size() > kMaxWorkloadBytes) {
+    throw Error(ErrorCode::InvalidArgument, source + ": the limit of a workload is 1 MiB");
+  }
+  check_nesting(text, Syntax::Toml, source);
   try {
     return WorkloadReader(source).read(toml::parse(text));
   } catch (const toml::parse_error& error) {

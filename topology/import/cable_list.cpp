@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <meshccl/error.hpp>
 
 #include "topology/disjoint_sets.hpp"
@@ -21,6 +22,9 @@ int CableList::add_node(const std::string& name, const std::string& where, bool 
   if (ranks_ >= kMaxRanks + (is_switch ? 1 : 0) || topology_.nodes.size() >= 2 * kMaxRanks) {
     refuse(where, fmt::format("the limit is {} nodes and as many switches", kMaxRanks));
   }
+  if (name.size() > kMaxNameBytes) {
+    refuse(where, fmt::format("a node's name is longer than the limit of {} bytes", kMaxNameBytes));
+  }
   topology_.nodes.push_back({name});
   if (!is_switch) topology_.nodes.back().seats.push_back({ranks_++});
   where_node_.push_back(where);
@@ -28,6 +32,9 @@ int CableList::add_node(const std::string& name, const std::string& where, bool 
 }
 
 void CableList::add_cable(const ListedCable& listed) {
+  if (topology_.cables.size() == kMaxCables) {
+    refuse(listed.where, fmt::format("the limit is {} cables", kMaxCables));
+  }
   Cable cable;
   cable.speed = listed.speed;
   for (const int side : {0, 1}) {
@@ -58,7 +65,32 @@ void CableList::add_cable(const ListedCable& listed) {
 
 void CableList::add_note(const std::string& sentence) {
   std::string& note = topology_.note;
-  if (note.find(sentence) == std::string::npos) note += (note.empty() ? "" : " ") + sentence;
+  // Nobody reads more than this, and each sentence is searched for in those before it.
+  constexpr std::size_t kLongestNote = 4096;
+  if (note.size() > kLongestNote || note.find(sentence) != std::string::npos) return;
+  note += (note.empty() ? "" : " ") + sentence;
+}
+
+void CableList::skip_row(int row) {
+  constexpr std::size_t kMostSkipped = 1000;
+  if (skipped_rows_.size() == kMostSkipped) {
+    refuse(row, fmt::format("more than {} rows are not cables, which is the limit; keep only the "
+                            "table in the file",
+                            kMostSkipped));
+  }
+  skipped_rows_.push_back(row);
+}
+
+std::string CableList::row_name(int row) { return fmt::format("row {}", row); }
+
+std::string CableList::row_names(const std::vector<int>& rows) {
+  constexpr std::size_t kMostNamed = 12;
+  std::string text = rows.size() == 1 ? "row" : "rows";
+  for (std::size_t i = 0; i < std::min(rows.size(), kMostNamed); ++i) {
+    text += fmt::format("{} {}", i == 0 ? "" : ",", rows[i]);
+  }
+  if (rows.size() > kMostNamed) text += fmt::format(" and {} more", rows.size() - kMostNamed);
+  return text;
 }
 
 Topology CableList::finish() {
@@ -74,6 +106,8 @@ Topology CableList::finish() {
                        "check the spelling",
                        topology_.nodes[node].name, topology_.nodes[0].name));
   }
+  std::sort(skipped_rows_.begin(), skipped_rows_.end());
+  if (!skipped_rows_.empty()) add_note("No cable was read from " + row_names(skipped_rows_) + '.');
   const std::string file = source_.substr(source_.rfind('/') + 1);
   topology_.name = file.substr(0, file.rfind('.'));
   return std::move(topology_);

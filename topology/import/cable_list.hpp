@@ -12,7 +12,7 @@
 namespace meshccl {
 
 struct ListedCable {
-  std::string where;  ///< In its file: "row 3".
+  std::string where;  ///< Its place in the file, such as "row 3".
   std::array<std::string, 2> nodes;
   std::array<std::string, 2> ports;
   Speed speed = 0;
@@ -24,12 +24,21 @@ class CableList {
   explicit CableList(std::string source) : source_(std::move(source)) {}
 
   [[noreturn]] void refuse(const std::string& where, const std::string& cause) const;
+  [[noreturn]] void refuse(int row, const std::string& cause) const {
+    refuse(row_name(row), cause);
+  }
   int add_node(const std::string& name, const std::string& where, bool is_switch = false);
   /// A cable that is listed again from its other end counts once.
   void add_cable(const ListedCable& listed);
   /// Tells the user of an assumption, once.
   void add_note(const std::string& sentence);
+  /// Tells the user that a row was left out.
+  void skip_row(int row);
   Topology finish();
+
+  static std::string row_name(int row);
+  /// "row 3", or "rows 3, 4, 9"; a long list is cut short.
+  static std::string row_names(const std::vector<int>& rows);
 
  private:
   std::string source_;
@@ -39,6 +48,7 @@ class CableList {
   std::map<std::pair<int, std::string>, std::size_t> cable_by_port_;
   std::vector<std::string> where_node_;
   std::vector<std::string> where_cable_;
+  std::vector<int> skipped_rows_;
 };
 
 }  // namespace meshccl

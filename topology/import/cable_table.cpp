@@ -1,359 +1,423 @@
-// Cable tables: finds the header and the columns, or cuts rows that have only spaces.
+// Cable tables: decides which rows are cables and what their ends mean. A row that does not fit
+// with the others is refused, or at the least named in the wiring's note.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cctype>
+#include <deque>
+#include <functional>
+#include <map>
 #include <meshccl/error.hpp>
 #include <set>
+#include <unordered_map>
+#include <unordered_set>
 
-#include "topology/import/cable_list.hpp"
-#include "topology/import/cells.hpp"
+#include "topology/disjoint_sets.hpp"
+#include "topology/import/cable_end.hpp"
+#include "topology/import/cable_rows.hpp"
 #include "topology/import/import.hpp"
 #include "topology/import/text.hpp"
+#include "topology/import/words.hpp"
 #include "topology/units.hpp"
 
 namespace meshccl {
 namespace {
 
-using Cells = std::vector<std::string>;
-
-constexpr Speed kAssumedSpeed = 100'000'000'000;
 constexpr Speed kLaneSpeed = 50'000'000'000;
-constexpr std::string_view kDigits = "0123456789";
 
-constexpr std::string_view kSourceWords = " source src from local ";
-constexpr std::string_view kTargetWords = " destination dest dst to remote peer target neighbor ";
-constexpr std::string_view kNodeWords = " node host hostname device machine server system end ";
-constexpr std::string_view kPortWords = " port interface iface intf nic ";
-constexpr std::string_view kSpeedWords = " speed bandwidth bw rate capacity gbps gbit ";
-constexpr std::string_view kFillerWords = " a b z name id ";
+struct ReadRow : CableRow {
+  std::array<WrittenEnd, 2> read = {};
+  std::array<bool, 2> marked = {};  // The port has its own cell, or is marked in the end's text.
 
-// The runs of letters in a name, lowered; "srcPort" has two.
-Cells words_of(std::string_view name) {
-  Cells words;
-  unsigned char previous = 0;
-  for (const unsigned char c : name) {
-    if (std::isalpha(c) != 0) {
-      if (std::isalpha(previous) == 0 || (std::islower(previous) != 0 && std::isupper(c) != 0)) {
-        words.emplace_back();
-      }
-      words.back() += static_cast<char>(std::tolower(c));
-    }
-    previous = c;
-  }
-  return words;
-}
-
-std::size_t count_words(const Cells& words, std::string_view list) {
-  return std::count_if(words.begin(), words.end(), [&](const std::string& word) {
-    return list.find(' ' + word + ' ') != std::string_view::npos;
-  });
-}
-
-bool names_switch(std::string_view name) {
-  return count_words(words_of(name), " switch sw leaf spine tor ") > 0;
-}
-
-bool is_number(std::string_view text) {
-  return !text.empty() && text.find_first_not_of("0123456789.,") == std::string_view::npos;
-}
-
-// By its look alone. "2m" is a cable's length.
-bool is_speed(const std::string& text) {
-  if (text.empty() || !is_number(text.substr(0, 1)) || is_number(text)) return false;
-  try {
-    return parse_speed(text) >= kGigabit;
-  } catch (const Error&) {
-    return false;
-  }
-}
-
-// Whether two names differ only in their number or last letter, as the hosts of a cluster do.
-bool alike(std::string_view a, std::string_view b) {
-  const auto stem = [](std::string_view name) {
-    const std::size_t digits = name.find_last_not_of(kDigits) + 1;
-    return fold_case(name.substr(0, std::min(digits, name.size() - 1)));
-  };
-  return fold_case(a) == fold_case(b) || (a.size() > 1 && b.size() > 1 && stem(a) == stem(b));
-}
-
-std::string join_cells(const Cells& cells, std::size_t begin, std::size_t end) {
-  std::string text;
-  for (std::size_t i = begin; i < end; ++i) text += (i == begin ? "" : " ") + cells[i];
-  return text;
-}
-
-struct Columns {
-  std::array<int, 2> nodes{0, 2};
-  std::array<int, 2> ports{1, 3};
-  int speed = 4;
-  std::string unit = {};  ///< The header's, for speeds that are bare numbers.
+  bool is_cut() const { return fault.empty(); }
+  int marks() const { return static_cast<int>(marked[0]) + static_cast<int>(marked[1]); }
+  bool at_switch(int side) const { return ends[side].is_switch || names_switch(read[side].node); }
 };
 
-// The unit in a heading such as "Speed (GB/s)".
-std::string unit_in(const std::string& heading) {
-  const std::string folded = fold_case(heading);
-  for (const std::string_view unit : {"gbit/s", "gb/s", "gbps", "gbit", "mbit/s", "mb/s", "mbps"}) {
-    const std::size_t at = folded.find(unit);
-    if (at != std::string::npos) return heading.substr(at, unit.size());
+// Whether `longer` is `shorter` with other punctuation, or with a letter or some words added.
+bool is_slip_for(const std::string& longer, const std::string& shorter) {
+  const std::vector<std::string_view> fewer = split_words(shorter, " ");
+  std::size_t matched = 0;
+  for (const std::string_view word : split_words(longer, " ")) {
+    if (matched < fewer.size() && word == fewer[matched]) ++matched;
   }
-  return folded.find("(g)") == std::string::npos ? "" : "G";
+  if (matched == fewer.size()) return true;
+  const auto squeezed = [](std::string name) {
+    std::erase_if(name, [](char c) { return c == ' ' || c == '-' || c == '_'; });
+    return name;
+  };
+  std::string a = squeezed(longer);
+  const std::string b = squeezed(shorter);
+  if (a.size() == b.size() + 1 && b.size() > 1) {
+    const auto extra = std::mismatch(b.begin(), b.end(), a.begin()).second;
+    if (std::isalpha(static_cast<unsigned char>(*extra)) != 0) a.erase(extra);
+  }
+  return a == b;
 }
 
-// The columns that a row names, if it could be a header.
-std::optional<Columns> read_header(const Cells& cells) {
-  Columns columns{{-1, -1}, {-1, -1}, -1};
-  for (int i = 0; i < static_cast<int>(cells.size()); ++i) {
-    const Cells words = words_of(cells[i]);
-    const std::size_t source = count_words(words, kSourceWords);
-    const std::size_t target = count_words(words, kTargetWords);
-    const std::size_t node = source + target + count_words(words, kNodeWords);
-    const std::size_t port = count_words(words, kPortWords);
-    const auto place = [&](std::array<int, 2>& pair) {
-      const bool second = target > 0 || (source == 0 && (pair[0] >= 0 || words.back() == "b"));
-      if (pair[second] < 0) pair[second] = i;
-    };
-    if (count_words(words, kSpeedWords) > 0 && cells[i].find_first_of(kDigits) != 0) {
-      if (columns.speed < 0) columns = {columns.nodes, columns.ports, i, unit_in(cells[i])};
-    } else if (node + port > 0 && node + port + count_words(words, kFillerWords) == words.size()) {
-      place(port > 0 ? columns.ports : columns.nodes);
-    }
+std::size_t count_ports(std::string_view text) {
+  const std::vector<std::string_view> words = split_words(text, " ,;:|()`");
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    const bool numbered = has_digit(words[i]) || (i + 1 < words.size() && is_number(words[i + 1]));
+    if (names_port(words[i]) && numbered) ++count;
   }
-  if (columns.nodes[0] < 0 || columns.nodes[1] < 0) return std::nullopt;
-  return columns;
+  return count;
 }
 
 class TableReader {
  public:
-  TableReader(std::string_view text, const std::string& source, Speed speed)
-      : table_(split_cells(text)), list_(source), speed_(speed) {}
+  TableReader(const std::string& source, const DefaultSpeeds& speeds)
+      : source_(source), list_(source), speeds_(speeds) {}
 
-  Topology read() {
-    if (table_.by_spaces) {
-      cut_spaced_rows();
-    } else {
-      find_columns();
-    }
-    for (const CellRow& row : table_.rows) {
-      for (const int column : columns_.nodes) {
-        if (!cell(row, column).empty()) mentions_.insert(fold_case(cell(row, column)));
+  Topology read(std::string_view text) {
+    cut_rows(text);
+    choose_name_rule();
+    count_mentions();
+    drop_titles();
+    count_mentions();
+    join_halves();
+    for (const ReadRow& row : rows_) {
+      if (row.is_cut()) {
+        add_cable(row);
+      } else {
+        skip_remark(row);
       }
     }
-    for (const CellRow& row : table_.rows) {
-      if (!is_remark(row)) add_row(row);
-    }
+    note_assumed_speeds();
+    look_for_slips();
     return list_.finish();
   }
 
  private:
-  static std::string where(const CellRow& row) { return fmt::format("row {}", row.line); }
-  static std::string cell(const CellRow& row, int column) {
-    return column >= 0 && column < static_cast<int>(row.cells.size()) ? row.cells[column] : "";
-  }
-
-  // "Node 1, Port 1, Node 2, Port 2" heads some tables and is a cable in others.
-  bool names_hosts(std::size_t index, const Columns& columns) const {
-    const CellRow& row = table_.rows[index];
-    const Cells words = words_of(join_cells(row.cells, 0, row.cells.size()));
-    if (columns.speed >= 0 || count_words(words, kSourceWords) > 0) return false;
-    const auto resembles = [&](const CellRow& other) {
-      return other.cells != row.cells &&
-             alike(cell(row, columns.nodes[0]), cell(other, columns.nodes[0]));
-    };
-    return table_.rows.size() == 1 ||
-           std::any_of(table_.rows.begin(), table_.rows.end(), resembles);
-  }
-
-  // Drops a header, its repeats, and the titles above it.
-  void drop_header(std::size_t index) {
-    const Cells header = table_.rows[index].cells;
-    table_.rows.erase(table_.rows.begin(), table_.rows.begin() + static_cast<int>(index));
-    std::erase_if(table_.rows, [&](const CellRow& row) { return row.cells == header; });
-  }
-
-  void find_columns() {
-    std::size_t widest = 0;
-    for (const CellRow& row : table_.rows) widest = std::max(widest, row.cells.size());
-    for (std::size_t i = 0; i < table_.rows.size(); ++i) {
-      const std::optional<Columns> columns = read_header(table_.rows[i].cells);
-      if (columns && !names_hosts(i, *columns)) {
-        columns_ = *columns;
-        drop_header(i);
-        return find_speed_column();
-      }
-      if (table_.rows[i].cells.size() >= 4) break;
+  void cut_rows(std::string_view text) {
+    const CellTable table = split_cells(text, source_);
+    if (table.rows.size() > kMaxCables + 1) {
+      list_.refuse(table.rows[kMaxCables].line, fmt::format("the limit is {} cables", kMaxCables));
     }
-    if (widest < 4) columns_ = {{0, 1}, {-1, -1}, 2};
-  }
-
-  // Under a heading such as "Link" or "Type", speeds are known by their look.
-  void find_speed_column() {
-    for (const CellRow& row : table_.rows) {
-      for (int i = 0; columns_.speed < 0 && i < static_cast<int>(row.cells.size()); ++i) {
-        const bool is_port = i == columns_.ports[0] || i == columns_.ports[1];
-        if (!is_port && is_speed(row.cells[i])) columns_.speed = i;
+    std::optional<std::vector<CableRow>> rows = cut_by_columns(table, list_);
+    by_words_ = !rows;
+    if (!rows) rows = cut_by_words(table);
+    rows_.reserve(rows->size());
+    for (CableRow& cut : *rows) {
+      ReadRow& row = rows_.emplace_back(ReadRow{std::move(cut)});
+      for (int side = 0; side < 2 && row.is_cut(); ++side) {
+        const RowEnd& end = row.ends[side];
+        const auto read = end.port ? WrittenEnd{end.text, *end.port} : split_marked_end(end.text);
+        row.read[side] = read.value_or(WrittenEnd{end.text});
+        row.marked[side] = !row.read[side].port.empty();
+        if (!read) unmarked_.emplace_back(&row, side);
+        if (is_listed(row.read[side].port, " - ? n/a ")) row.read[side].port.clear();
+        if (row.read[side].node.empty()) row.fault = "an end has no node; write it like \"a:p0\"";
       }
     }
   }
 
-  // Rewrites each row of words as node, port, node, port, speed.
-  void cut_spaced_rows() {
-    for (std::size_t i = 0; i < table_.rows.size(); ++i) {
-      const std::string line = join_cells(table_.rows[i].cells, 0, table_.rows[i].cells.size());
-      const Cells words = words_of(line);
-      const std::size_t ends = count_words(words, kSourceWords) + count_words(words, kTargetWords);
-      if (line.find_first_of(kDigits) != std::string::npos || count_words(words, kPortWords) < 2 ||
-          ends + count_words(words, kNodeWords) < 2) {
+  // Applies the rule, and returns how far the rows then are from being one wiring of several hosts.
+  std::size_t faults_under(NameRule rule) {
+    for (const auto& [row, side] : unmarked_) {
+      row->read[side] = split_unmarked_end(row->ends[side].text, rule);
+    }
+    std::unordered_map<std::string, int> nodes;
+    DisjointSets parts(2 * rows_.size());
+    std::size_t loops = 0, joins = 0, hosts = 0;
+    for (const ReadRow& row : rows_) {
+      if (!row.is_cut()) continue;
+      std::array<int, 2> ids{};
+      for (const int side : {0, 1}) {
+        const auto entry = nodes.emplace(fold_case(row.read[side].node), nodes.size());
+        ids[side] = entry.first->second;
+        if (entry.second && !row.at_switch(side)) ++hosts;
+      }
+      if (ids[0] == ids[1]) ++loops;
+      if (parts.join(ids[0], ids[1])) ++joins;
+    }
+    return loops + (hosts < 2 ? 1 : 0) + nodes.size() - joins - (nodes.empty() ? 0 : 1);
+  }
+
+  // A port takes one cable. So ends that are whole names recur and ends with ports do not, and
+  // beyond a single cable only one of those readings can be connected.
+  void choose_name_rule() {
+    using enum NameRule;
+    if (unmarked_.empty()) return;
+    NameRule best = Whole;
+    std::size_t fewest = SIZE_MAX;
+    for (const NameRule rule :
+         {by_words_ ? OneWord : Whole, by_words_ ? TwoWords : OneWord,
+          by_words_ ? ThreeWords : TwoWords, by_words_ ? Whole : ThreeWords, UpToGluedPort}) {
+      const std::size_t faults = faults_under(rule);
+      if (faults == 0) return;
+      if (faults < fewest) best = rule;
+      fewest = std::min(fewest, faults);
+    }
+    faults_under(best);
+  }
+
+  void count_mentions() {
+    mentions_.clear();
+    port_labels_.clear();
+    ported_ends_ = portless_ends_ = 0;
+    for (const ReadRow& row : rows_) {
+      for (int side = 0; side < 2 && row.is_cut(); ++side) {
+        ++mentions_[fold_case(row.read[side].node)];
+        port_labels_.insert(fold_case(row.read[side].port));
+        if (!row.ends[side].port) ++(row.read[side].port.empty() ? portless_ends_ : ported_ends_);
+      }
+    }
+  }
+
+  int mentions(std::string_view node) const {
+    const auto found = mentions_.find(fold_case(node));
+    return found == mentions_.end() ? 0 : found->second;
+  }
+
+  // The indexes of the words of `text` at which a node's name starts.
+  std::vector<std::size_t> nodes_named_in(std::string_view text) const {
+    const std::vector<std::string_view> words = split_words(text, " \t,;:|()[]<>");
+    std::vector<std::size_t> found;
+    for (std::size_t i = 0; i < words.size(); ++i) {
+      std::string name;
+      for (std::size_t k = i; k < std::min(words.size(), i + 3); ++k) {
+        name.append(k == i ? "" : " ").append(words[k]);
+        if (mentions(name) == 0 || is_number(name)) continue;
+        found.push_back(i);
+        break;
+      }
+    }
+    return found;
+  }
+
+  // A title, a total or a header in another language can be cut like a cable. But it shares no node
+  // with another row, and it lacks the ports or the digits that cables have.
+  void drop_titles() {
+    int most_marks = 0;
+    bool digits = false;
+    for (const ReadRow& row : rows_) {
+      most_marks = std::max(most_marks, row.is_cut() ? row.marks() : 0);
+      digits = digits || has_digit(row.text);
+    }
+    auto left = std::count_if(rows_.begin(), rows_.end(), std::mem_fn(&ReadRow::is_cut));
+    bool leading = true;
+    for (ReadRow& row : rows_) {
+      if (!row.is_cut()) continue;
+      const bool alone = mentions(row.read[0].node) == 1 && mentions(row.read[1].node) == 1;
+      const bool wordy = leading && !has_digit(row.text) && (digits || &row == rows_.data());
+      const bool announces = leading && by_words_ && row.text.ends_with(':');
+      const bool sparse = row.marks() < most_marks && !is_speed(row.speed);
+      leading = left > 1 && (announces || (alone && (row.may_be_title || wordy || sparse)));
+      if (!leading) continue;
+      row.fault =
+          fmt::format("\"{}\" is not a cable like the others; put # before a remark", row.text);
+      --left;
+    }
+  }
+
+  void skip_remark(const ReadRow& row) {
+    if (row.may_be_title) return;
+    const std::vector<std::size_t> named = nodes_named_in(row.text);
+    const bool is_sentence =
+        std::string_view(".:!").find(row.text.back()) != std::string_view::npos;
+    const std::string first = row.text.substr(0, row.text.find(' '));
+    const auto resembles = [&](const auto& node) { return are_alike(node.first, first); };
+    const bool is_short = std::count(row.text.begin(), row.text.end(), ' ') < 3;
+    const bool starts_cable = ((by_words_ || is_short) && !named.empty() && named[0] == 0) ||
+                              (has_digit(first) && !is_number(first) &&
+                               std::any_of(mentions_.begin(), mentions_.end(), resembles));
+    const bool among_cables =
+        !first_rows_.empty() && !named.empty() && has_digit(row.text) && by_words_;
+    const bool half_filled =
+        !by_words_ && (mentions(row.ends[0].text) > 0 || mentions(row.ends[1].text) > 0);
+    if (half_filled || (mentions_.empty() && has_arrow(row.text)) ||
+        (!is_sentence &&
+         (named.size() > 1 || count_ports(row.text) > 1 || starts_cable || among_cables))) {
+      list_.refuse(row.line, row.fault);
+    }
+    list_.skip_row(row.line);
+  }
+
+  // A table of "node, port, peer" lists each cable from both of its ends, or else from one.
+  void join_halves() {
+    std::map<std::pair<std::string, std::string>, std::deque<ReadRow*>> waiting;
+    for (const ReadRow& row : rows_) {
+      if (row.is_cut() && !row.at_switch(1) && (!row.marked[0] || !row.read[1].port.empty()))
+        return;
+    }
+    std::set<int> second_halves;
+    for (ReadRow& row : rows_) {
+      if (!row.is_cut() || row.at_switch(1)) continue;
+      const std::string near = fold_case(row.read[0].node), far = fold_case(row.read[1].node);
+      std::deque<ReadRow*>& others = waiting[{far, near}];
+      if (others.empty() || others.front()->speed != row.speed) {
+        waiting[{near, far}].push_back(&row);
         continue;
       }
-      columns_.unit = unit_in(line);
-      drop_header(i);
-      break;
+      others.front()->read[1].port = row.read[0].port;
+      others.pop_front();
+      second_halves.insert(row.line);
     }
-    std::set<std::string> firsts;
-    for (const CellRow& row : table_.rows) firsts.insert(fold_case(row.cells[0]));
-    for (CellRow& row : table_.rows) row.cells = cut_words(row, firsts);
+    portless_ends_ = ported_ends_ = 0;
+    if (second_halves.empty()) return;
+    for (const auto& entry : waiting) {
+      if (entry.second.empty()) continue;
+      list_.refuse(
+          entry.second.front()->line,
+          "other cables are listed from both ends, and this one is not; add its other end");
+    }
+    std::erase_if(rows_, [&](const ReadRow& row) { return second_halves.contains(row.line); });
+    list_.add_note("Each cable is listed from both of its ends, and counts once.");
   }
 
-  // Takes "100G" or "12.5 GB/s" off `words`, with any remark after it. A port's name may hold a
-  // speed too, but then so does the other's.
-  std::string take_speed(Cells& words) const {
-    std::string speed;
-    std::size_t begin = 0;
-    for (std::size_t i = 1; i < words.size(); ++i) {
-      const std::size_t end = std::min(words.size(), i + (is_number(words[i]) ? 2 : 1));
-      const std::string text = join_cells(words, i, end);
-      const bool is_last = end == words.size();
-      if (!is_speed(text) && !(is_last && is_number(text) && !columns_.unit.empty())) continue;
-      if (!speed.empty() && !is_last) return "";
-      speed = text;
-      begin = i;
+  void check_end(const ReadRow& row, int side) {
+    const auto& [node, port] = row.read[side];
+    const auto refuse = [&](const std::string& cause) {
+      list_.refuse(row.line, cause + "; a row is node, port, node, port, speed");
+    };
+    if (is_speed(node) || (is_speed(port) && !is_speed(row.read[1 - side].port))) {
+      refuse("a speed stands where a node or a port should");
     }
-    if (!speed.empty()) words.resize(begin);
-    return speed;
+    // Nodes and ports may share their numbers or letters, but hardly their longer names.
+    const auto is_distinct = [&](const std::string& name) {
+      return (row.irregular && mentions(name) < 2) || (name.size() > 1 && !is_number(name));
+    };
+    if (is_distinct(node) && port_labels_.contains(fold_case(node)) &&
+        (mentions(node) == 1 || names_port(node))) {
+      refuse(fmt::format("\"{}\" is used both as a node and as a port", node));
+    }
+    const bool names_peer = fold_case(port) == fold_case(row.read[1 - side].node);
+    if (mentions(port) > 0 && is_distinct(port) && !names_peer && !names_port(port)) {
+      refuse(fmt::format("\"{}\" is used both as a node and as a port", port));
+    }
+    const bool is_new = mentions(node) == 1 && rows_.size() > 1;
+    if (row.irregular && is_new) {
+      list_.add_note(fmt::format("Row {} has more or fewer cells than most, and only it names {}.",
+                                 row.line, node));
+    }
+    if (!row.ends[side].port) check_one_cell_end(row, side, is_new);
   }
 
-  // The far end starts after an arrow, or at a word that is or resembles a node, or half way.
-  Cells cut_words(const CellRow& row, const std::set<std::string>& firsts) const {
-    Cells words = row.cells;
-    const std::string speed = take_speed(words);
-    const auto arrow = std::find_if(words.begin(), words.end(), [](const std::string& word) {
-      return count_words({word}, " -> <-> <--> --> -- → ↔ ") > 0;
-    });
-    std::vector<std::size_t> cuts;
-    if (arrow != words.end() && arrow != words.begin() && arrow + 1 != words.end()) {
-      cuts.push_back(arrow - words.begin());
-      words.erase(arrow);
+  void check_one_cell_end(const ReadRow& row, int side, bool is_new) {
+    const auto& [node, port] = row.read[side];
+    const std::string_view text = row.ends[side].text;
+    // The letter in "port a" is not the node "a".
+    const std::size_t last_letter = port.size() > 1 && port[port.size() - 2] == ' ' ? 1 : 0;
+    const std::string_view telling = std::string_view(port).substr(0, port.size() - last_letter);
+    if (port.size() > 1 &&
+        (!nodes_named_in(telling).empty() ||
+         holds_another_end(text.substr(std::min(text.find(port, node.size()), text.size()))))) {
+      list_.refuse(row.line,
+                   fmt::format("\"{}\" names more than one node; write one cable a row", text));
     }
-    for (std::size_t k = 1, given = cuts.size(); given == 0 && k < words.size(); ++k) {
-      if (firsts.contains(fold_case(words[k])) || alike(words[k], words[0]) ||
-          names_switch(words[k])) {
-        cuts.push_back(k);
-      }
+    if (is_new && names_port(bare_word(node)) && !names_port(row.read[1 - side].node)) {
+      list_.refuse(row.line,
+                   fmt::format("\"{}\" names a port, but no node; put the node first", text));
     }
-    const std::size_t half = words.size() / 2;
-    if (half > 0 && words.size() % 2 == 0 &&
-        (cuts.empty() || std::count(cuts.begin(), cuts.end(), half) > 0)) {
-      cuts = {half};
+    const bool is_odd = port.empty() ? ported_ends_ > portless_ends_
+                                     : portless_ends_ > ported_ends_ && !row.marked[side];
+    if (!is_odd || row.at_switch(side)) return;
+    const std::string doubt = fmt::format("\"{}\" {} a port, unlike most ends", text,
+                                          port.empty() ? "lacks" : "seems to have");
+    // Colons leave no doubt about which words are the node's.
+    if (is_new && row.text.find(':') == std::string::npos) {
+      list_.refuse(row.line, doubt + "; write all ends alike");
     }
-    if (cuts.size() != 1) {
-      const std::string line = join_cells(row.cells, 0, row.cells.size());
-      if (cuts.empty() && speed.empty() && !starts_other_rows(row)) return {line};
-      list_.refuse(where(row), fmt::format("cannot tell where the second node starts in \"{}\"; "
-                                           "put commas between node, port, node and port",
-                                           line));
-    }
-    const std::size_t cut = cuts[0];
-    // In "Node 1 Port 2 Node 3 Port 1" a node's name is two words.
-    const bool numbered = cut >= 2 && cut + 2 <= words.size() && is_number(words[1]) &&
-                          fold_case(words[0]) == fold_case(words[cut]);
-    const std::size_t name = numbered ? 2 : 1;
-    return {join_cells(words, 0, name), join_cells(words, name, cut),
-            join_cells(words, cut, cut + name), join_cells(words, cut + name, words.size()), speed};
+    list_.add_note(fmt::format("In row {}, {}.", row.line, doubt));
   }
 
-  bool starts_other_rows(const CellRow& row) const {
-    return std::any_of(table_.rows.begin(), table_.rows.end(), [&](const CellRow& other) {
-      return other.line != row.line && alike(other.cells[0], row.cells[0]);
-    });
-  }
-
-  // A title, a total, or a header in another language: nothing in it names a node of another row.
-  bool is_remark(const CellRow& row) {
-    const std::string first = cell(row, columns_.nodes[0]);
-    const std::string second = cell(row, columns_.nodes[1]);
-    if (mentions_.count(fold_case(first)) > 1 || mentions_.count(fold_case(second)) > 1) {
-      return false;
+  Speed speed_of(const ReadRow& row) {
+    if (row.speed.empty() || row.speed == "-") {
+      without_speed_.push_back(row.line);
+      if (speeds_.given != 0) return speeds_.given;
+      const bool lane = names_lane(row.read[0].port) || names_lane(row.read[1].port);
+      (lane ? assumed_lane_ : assumed_cable_) = true;
+      return lane ? kLaneSpeed : speeds_.usual;
     }
-    const std::string line = join_cells(row.cells, 0, row.cells.size());
-    const bool heads = &row == &table_.rows.front() && table_.rows.size() > 1 &&
-                       line.find_first_of(kDigits) == std::string::npos;
-    if (!heads && ((!first.empty() && !second.empty()) || starts_other_rows(row))) return false;
-    list_.add_note(fmt::format("Row {} is not a cable, and is skipped.", row.line));
-    return true;
-  }
-
-  Speed speed_of(const CellRow& row, const ListedCable& cable) {
-    const std::string text = cell(row, columns_.speed);
-    if (text.empty() || text == "-") {
-      if (speed_ != 0) return speed_;
-      const bool lane = count_words(words_of(cable.ports[0]), " lc lane ") > 0;
-      list_.add_note(lane ? "Breakout lanes with no speed are taken as 50G each."
-                          : "Cables with no speed are taken as 100G; FILE@SPEED sets that.");
-      return lane ? kLaneSpeed : kAssumedSpeed;
+    if (is_length(row.speed)) {
+      list_.refuse(row.line, fmt::format("\"{}\" looks like a length, where the speed should be; "
+                                         "add a header row, or write Mb/s",
+                                         row.speed));
     }
-    if (text.ends_with('m') && is_number(trim_blanks(text.substr(0, text.size() - 1)))) {
-      list_.refuse(where(row), fmt::format("\"{}\" looks like a length, where the speed should be; "
-                                           "add a header row, or write Mb/s",
-                                           text));
-    }
+    any_speed_ = true;
     try {
-      return parse_speed(is_number(text) ? text + columns_.unit : text);
+      return parse_speed(row.speed);
     } catch (const Error& error) {
-      list_.refuse(where(row), error.what());
+      list_.refuse(row.line, error.what());
     }
   }
 
-  void add_row(const CellRow& row) {
-    ListedCable cable{where(row), {}, {}};
+  void add_cable(const ReadRow& row) {
+    ListedCable cable{CableList::row_name(row.line), {}, {}};
     for (const int side : {0, 1}) {
-      std::string& node = cable.nodes[side] = cell(row, columns_.nodes[side]);
-      std::string& port = cable.ports[side] = cell(row, columns_.ports[side]);
-      const std::size_t colon = node.find(':');
-      if (colon != std::string::npos && (columns_.ports[side] < 0 || table_.by_spaces)) {
-        port.insert(0, node.substr(colon + 1));
-        port = std::string(trim_blanks(port));
-        node = std::string(trim_blanks(std::string_view(node).substr(0, colon)));
-      }
-      if (count_words({fold_case(port)}, " - ? n/a ") > 0) port.clear();
-      if (node.empty()) {
-        list_.refuse(cable.where, fmt::format("it has no {} node; a row is node, port, node, port",
-                                              side == 0 ? "source" : "destination"));
-      }
-      if (is_speed(node) || (is_speed(port) && !is_speed(cell(row, columns_.ports[1 - side])))) {
-        list_.refuse(cable.where,
-                     "a speed stands where a node or a port should; a row is node, "
-                     "port, node, port, speed");
-      }
-      const bool is_switch = names_switch(node);
-      if (is_switch) list_.add_note(node + " is taken as a switch.");
-      list_.add_node(node, cable.where, is_switch);
+      check_end(row, side);
+      cable.nodes[side] = row.read[side].node;
+      cable.ports[side] = row.read[side].port;
+      if (!first_rows_.emplace(fold_case(cable.nodes[side]), &row).second) continue;
+      if (row.at_switch(side)) list_.add_note(cable.nodes[side] + " is taken as a switch.");
+      list_.add_node(cable.nodes[side], cable.where, row.at_switch(side));
     }
-    cable.speed = speed_of(row, cable);
+    // A remark may name a node or two, but not with their ports, and then other rows have one too.
+    const std::size_t others = nodes_named_in(row.unused).size();
+    if (count_ports(row.unused) > 1 || others > (row.irregular ? 1 : 2) ||
+        mentions(row.label) > 0) {
+      list_.refuse(row.line, "it names more than two nodes; write one cable a row");
+    }
+    if (!row.unused.empty() && row.irregular) {
+      list_.add_note(fmt::format("The last cells of row {} are not read.", row.line));
+    }
+    cable.speed = speed_of(row);
     list_.add_cable(cable);
   }
 
-  CellTable table_;
+  void note_assumed_speeds() {
+    if (assumed_lane_) list_.add_note("Breakout lanes with no speed are taken as 50G each.");
+    if (assumed_cable_) {
+      list_.add_note(fmt::format("Cables with no speed are taken as {}; FILE@SPEED sets that.",
+                                 format_speed(speeds_.usual)));
+    }
+    if (any_speed_ && !without_speed_.empty()) {
+      list_.add_note("No speed is given in " + CableList::row_names(without_speed_) + '.');
+    }
+  }
+
+  void look_for_slips() {
+    for (const auto& [name, row] : first_rows_) {
+      if (mentions(name) > 1) continue;
+      for (const auto& [other, other_row] : first_rows_) {
+        if (other == name || (!is_slip_for(name, other) && !is_slip_for(other, name))) continue;
+        const std::string doubt =
+            fmt::format("\"{}\" in row {} is so like \"{}\" in row {} that they may be one node",
+                        name, row->line, other, other_row->line);
+        // Among words, a longer name is more likely a stray word than another node.
+        if (by_words_ && (name + other).find(' ') != std::string::npos) {
+          list_.refuse(row->line, doubt + "; spell them the same, or put commas between the cells");
+        }
+        list_.add_note(doubt + '.');
+        break;
+      }
+    }
+  }
+
+  const std::string& source_;
   CableList list_;
-  Speed speed_;
-  Columns columns_;
-  std::multiset<std::string> mentions_;
+  DefaultSpeeds speeds_;
+  std::vector<ReadRow> rows_;
+  bool by_words_ = false;
+  std::vector<std::pair<ReadRow*, int>> unmarked_;  // The ends that a NameRule applies to.
+
+  // Names are keys in lower case.
+  std::unordered_map<std::string, int> mentions_;
+  std::unordered_set<std::string> port_labels_;
+  std::map<std::string, const ReadRow*> first_rows_;
+  std::size_t ported_ends_ = 0, portless_ends_ = 0;  // Of those that are written in one cell.
+
+  std::vector<int> without_speed_;
+  bool any_speed_ = false, assumed_lane_ = false, assumed_cable_ = false;
 };
 
 }  // namespace
 
-Topology parse_cable_table(std::string_view text, const std::string& source, Speed speed) {
-  return TableReader(text, source, speed).read();
+Topology parse_cable_table(std::string_view text, const std::string& source,
+                           const DefaultSpeeds& speeds) {
+  return TableReader(source, speeds).read(text);
 }
 
 }  // namespace meshccl

@@ -1,6 +1,9 @@
 #include "topology/import/cells.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <meshccl/error.hpp>
 #include <utility>
 
 #include "topology/import/text.hpp"
@@ -9,6 +12,11 @@ namespace meshccl {
 namespace {
 
 constexpr std::size_t kNowhere = std::string_view::npos;
+constexpr int kMaxTableLines = 100'000;
+constexpr std::size_t kMaxLineBytes = 32768;
+constexpr std::size_t kMaxTableCells = 1'000'000;
+// The separator shows in this much of the text.
+constexpr std::size_t kSampledBytes = 64 << 10;
 
 // Where the quoted cell at the front of `text` closes; a stray quote opens nothing.
 std::size_t closing_quote(std::string_view text, char separator) {
@@ -53,23 +61,77 @@ bool is_blank_or_rule(const CellRow& row) {
   });
 }
 
-std::vector<CellRow> split_at(std::string_view text, char separator) {
+[[noreturn]] void refuse_table(const std::string& source, int line, const char* what,
+                               std::size_t limit) {
+  throw Error(
+      ErrorCode::InvalidArgument,
+      fmt::format("{}, row {}: the limit of a cable table is {} {}", source, line, limit, what));
+}
+
+void check_table_size(std::string_view text, const std::string& source) {
+  for (int line = 1; !text.empty(); ++line) {
+    if (line > kMaxTableLines) refuse_table(source, line, "lines", kMaxTableLines);
+    if (take_line(text).size() > kMaxLineBytes) {
+      refuse_table(source, line, "bytes a line", kMaxLineBytes);
+    }
+  }
+}
+
+// Rewrites the lines that terminals draw around a table as Markdown's bars.
+std::string with_plain_borders(std::string_view text) {
+  std::string plain;
+  while (!text.empty()) {
+    std::string line(take_line(text));
+    const std::string_view start = trim_blanks(line).substr(0, 3);
+    if (start.size() == 3 && std::string_view("┌├└╭╰┏┡┣┗╔╠╞╚─").find(start) != kNowhere)
+      line.clear();
+    for (const std::string_view bar : {"│", "┃", "║"}) {
+      for (std::size_t at = 0; (at = line.find(bar, at)) != kNowhere;) line.replace(at, 3, "|");
+    }
+    plain += line + '\n';
+  }
+  return plain;
+}
+
+std::vector<CellRow> split_at(std::string_view text, char separator, const std::string& source) {
   std::vector<CellRow> rows;
+  std::size_t cells = 0;
   for (int line = 1; !text.empty();) {
     const std::string_view start = text;
     CellRow row{line, {}};
     for (bool more = true; more;) {
       std::string cell = take_cell(text, separator);
       if (separator != ' ' || !cell.empty()) row.cells.push_back(std::move(cell));
+      if (cells + row.cells.size() > kMaxTableCells) {
+        refuse_table(source, line, "cells or words", kMaxTableCells);
+      }
       more = text.starts_with(separator);
       if (!text.empty()) text.remove_prefix(1);
     }
-    line += static_cast<int>(std::count(start.begin(), start.end() - text.size(), '\n'));
-    if (is_blank_or_rule(row)) continue;
+    const std::string_view written = start.substr(0, start.size() - text.size());
+    if (written.size() > kMaxLineBytes + 1)
+      refuse_table(source, line, "bytes a row", kMaxLineBytes);
+    line += static_cast<int>(std::count(written.begin(), written.end(), '\n'));
+    cells += row.cells.size();
+    if (is_blank_or_rule(row)) {
+      const bool is_rule =
+          separator == '|' && row.cells.size() > 1 && written.find('-') != kNowhere;
+      if (is_rule && !rows.empty() && rows.back().line + 1 == row.line) {
+        rows.back().above_rule = true;
+      }
+      continue;
+    }
     // A lone "#" before a separator heads a column of row numbers.
     const std::string& first = row.cells[0];
     const bool comment = first.starts_with('#') && (separator == ' ' || first.size() > 1);
     if (!comment) rows.push_back(std::move(row));
+  }
+  // A rule under every row is a border, and marks no header.
+  const auto is_ruled = [](const CellRow& row) { return row.above_rule; };
+  if (std::adjacent_find(rows.begin(), rows.end(), [&](const CellRow& a, const CellRow& b) {
+        return is_ruled(a) && is_ruled(b);
+      }) != rows.end()) {
+    for (CellRow& row : rows) row.above_rule = false;
   }
   return rows;
 }
@@ -91,44 +153,47 @@ void drop_margin(std::vector<CellRow>& rows) {
   }
 }
 
-}  // namespace
-
-CellTable split_cells(std::string_view text) {
-  CellTable best;
+char choose_separator(std::string_view text, const std::string& source) {
+  char best = ' ';
   std::size_t most_cuts = 0;
-  for (const char separator : {'\t', ';', '|', ','}) {
-    std::vector<CellRow> rows = split_at(text, separator);
+  for (const char separator : {'|', '\t', ';', ','}) {
+    std::vector<CellRow> rows = split_at(text.substr(0, kSampledBytes), separator, source);
     drop_margin(rows);
     std::size_t cuts = 0;
     std::size_t cut_rows = 0;
     bool wide = false;
     for (const CellRow& row : rows) {
+      if (row.above_rule && row.cells.size() > 1) return separator;
       cuts += row.cells.size() - 1;
-      // A decimal comma does not make "a p0 b p1 12,5 GB/s" two cells.
-      cut_rows +=
-          row.cells.size() > 2 ||
-          (row.cells.size() == 2 && std::count(row.cells[0].begin(), row.cells[0].end(), ' ') < 3);
+      // A decimal comma does not make "a p0 b p1 12,5 GB/s" two cells, nor does a remark.
+      const auto spaces = [&](int i) {
+        return std::count(row.cells[i].begin(), row.cells[i].end(), ' ');
+      };
+      const bool two_ends = row.cells.size() == 2 && (spaces(0) < 3 || spaces(0) == spaces(1));
+      cut_rows += row.cells.size() > 2 || two_ends ? 1 : 0;
       wide = wide || row.cells.size() >= 4;
     }
-    if (cuts > most_cuts && (2 * cut_rows > rows.size() || (wide && cut_rows > 1))) {
+    const bool beats = cuts > most_cuts || (cuts == most_cuts && best == '|');
+    const bool is_common =
+        2 * cut_rows > rows.size() || (wide && cut_rows > 1) || (separator == '\t' && cut_rows > 1);
+    if (beats && is_common) {
       most_cuts = cuts;
-      best.rows = std::move(rows);
+      best = separator;
     }
   }
-  if (most_cuts > 0) return best;
-  std::string spaced(text);
-  std::replace(spaced.begin(), spaced.end(), '\t', ' ');
-  return {split_at(spaced, ' '), true};
+  return best;
 }
 
-std::vector<std::string_view> split_lines(std::string_view text) {
-  std::vector<std::string_view> lines;
-  while (!text.empty()) {
-    const std::size_t end = std::min(text.find('\n'), text.size() - 1);
-    lines.push_back(trim_blanks(text.substr(0, end + 1)));
-    text.remove_prefix(end + 1);
-  }
-  return lines;
+}  // namespace
+
+CellTable split_cells(std::string_view text, const std::string& source) {
+  check_table_size(text, source);
+  std::string plain = with_plain_borders(text);
+  const char separator = choose_separator(plain, source);
+  if (separator == ' ') std::replace(plain.begin(), plain.end(), '\t', ' ');
+  CellTable table{split_at(plain, separator, source), separator};
+  drop_margin(table.rows);
+  return table;
 }
 
 }  // namespace meshccl

@@ -9,15 +9,16 @@ namespace meshccl {
 
 struct CellRow {
   int line = 0;
-  std::vector<std::string> cells;  ///< Trimmed; at least one is not empty.
+  std::vector<std::string> cells;  ///< They are trimmed, and the last is not empty.
+  bool above_rule = false;         ///< Markdown marks it as a header.
 };
 
 struct CellTable {
   std::vector<CellRow> rows;  ///< Without blank rows, comments and rules.
-  bool by_spaces = false;     ///< No separator was found, so each cell is one word.
+  char separator = ' ';       ///< With a space, none was found, and each cell is one word.
 };
 
-CellTable split_cells(std::string_view text);
-std::vector<std::string_view> split_lines(std::string_view text);
+/// Throws, naming `source`, past the limits that docs/topology.md lists.
+CellTable split_cells(std::string_view text, const std::string& source);
 
 }  // namespace meshccl

@@ -1,6 +1,5 @@
 #include "topology/import/import.hpp"
 
-#include "topology/import/cells.hpp"
 #include "topology/import/text.hpp"
 
 namespace meshccl {
@@ -17,8 +16,8 @@ bool looks_like_json(std::string_view text) {
 }
 
 bool looks_like_toml(std::string_view text) {
-  for (const std::string_view line : split_lines(text)) {
-    const std::string folded = fold_case(trim_blanks(line));
+  while (!text.empty()) {
+    const std::string folded = fold_case(trim_blanks(take_line(text)));
     if (folded.starts_with("[[") || folded.starts_with("[link")) return true;
     const std::size_t equals = folded.find('=');
     if (equals == std::string::npos) continue;
@@ -31,14 +30,14 @@ bool looks_like_toml(std::string_view text) {
 }  // namespace
 
 std::optional<Topology> import_topology(std::string_view text, const std::string& source,
-                                        Speed speed) {
+                                        const DefaultSpeeds& speeds) {
   const std::string name = fold_case(source);
   if (name.ends_with(".toml")) return std::nullopt;
   if (name.ends_with(".json") || looks_like_json(text)) {
-    return parse_mlx_hostfile(text, source, speed);
+    return parse_mlx_hostfile(text, source, speeds.given);
   }
   if (looks_like_toml(text)) return std::nullopt;
-  return parse_cable_table(text, source, speed);
+  return parse_cable_table(text, source, speeds);
 }
 
 }  // namespace meshccl

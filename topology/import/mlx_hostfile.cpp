@@ -2,10 +2,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "topology/import/cable_list.hpp"
 #include "topology/import/import.hpp"
+#include "topology/import/json.hpp"
 #include "topology/import/text.hpp"
 
 namespace meshccl {
@@ -15,15 +15,6 @@ using Json = nlohmann::json;
 
 constexpr Speed kThunderbolt5 = 80'000'000'000;
 
-const Json& json_member(const Json& object, std::string_view key) {
-  static const Json kAbsent;
-  if (!object.is_object()) return kAbsent;
-  for (auto it = object.begin(); it != object.end(); ++it) {
-    if (fold_case(trim_blanks(it.key())) == key) return *it;
-  }
-  return kAbsent;
-}
-
 class HostfileReader {
  public:
   HostfileReader(const Json& hosts, CableList& list, Speed speed)
@@ -32,7 +23,8 @@ class HostfileReader {
   void read(bool needs_rdma) {
     for (std::size_t i = 0; i < hosts_.size(); ++i) {
       add_host(i);
-      needs_rdma = needs_rdma || !json_member(hosts_[i], "rdma").empty();
+      rdma_rows_.push_back(&json_member(hosts_[i], "rdma"));
+      needs_rdma = needs_rdma || !rdma_rows_.back()->empty();
     }
     for (std::size_t i = 0; i < hosts_.size(); ++i) {
       if (!needs_rdma) add_ring_cables(i);
@@ -54,7 +46,7 @@ class HostfileReader {
   }
 
   std::vector<std::string> devices(std::size_t from, std::size_t to) const {
-    const Json& row = json_member(hosts_[from], "rdma");
+    const Json& row = *rdma_rows_[from];
     if (!row.is_array() || row.size() != hosts_.size()) {
       list_.refuse(where(from), fmt::format("\"rdma\" must be a list with one cell for each of "
                                             "the {} hosts",
@@ -105,19 +97,14 @@ class HostfileReader {
   CableList& list_;
   Speed speed_;
   std::vector<std::string> names_;
+  std::vector<const Json*> rdma_rows_;
 };
 
 }  // namespace
 
 Topology parse_mlx_hostfile(std::string_view text, const std::string& source, Speed speed) {
   CableList list(source);
-  Json file;
-  try {
-    file = Json::parse(text, nullptr, true, /*ignore_comments=*/true);
-  } catch (const Json::exception& error) {
-    const std::string what = error.what();
-    list.refuse("", "it is not valid JSON:" + what.substr(what.find(']') + 1));
-  }
+  const Json file = parse_json(text, source);
   const Json& hosts = file.is_object() ? json_member(file, "hosts") : file;
   if (!hosts.is_array() || hosts.size() < 2) {
     list.refuse("", "an MLX hostfile is a list of two or more hosts, or an object with \"hosts\"");

@@ -68,22 +68,29 @@ std::string as_utf8(std::string_view bytes) {
   return to_utf8(bytes, {"WINDOWS-1252", 1, "?"}).first;
 }
 
+// Moves what precedes the next special byte from `rest` to `text`, and returns whether there is
+// one.
+template <class Test>
+bool move_plain_part(std::string_view& rest, std::string& text, const Test& is_special) {
+  const std::size_t length = std::find_if(rest.begin(), rest.end(), is_special) - rest.begin();
+  text += rest.substr(0, length);
+  rest.remove_prefix(length);
+  return !rest.empty();
+}
+
 // Gives every line one kind of end and every space one form, and drops invisible marks.
 std::string with_plain_spacing(std::string_view rest) {
   static constexpr std::pair<std::string_view, std::string_view> kPlainForms[] = {
       {"\r\n", "\n"},  {"\r", "\n"},   {"\u00A0", " "}, {"\u2009", " "}, {"\u202F", " "},
       {"\u3000", " "}, {"\uFEFF", ""}, {"\u200B", ""},  {"\x1A", ""}};
   std::string text;
-  while (!rest.empty()) {
-    std::pair change(rest.substr(0, 1), rest.substr(0, 1));
-    if (rest[0] < ' ' || rest[0] > '~') {
-      const auto* found =
-          std::find_if(std::begin(kPlainForms), std::end(kPlainForms),
-                       [&](const auto& one) { return rest.starts_with(one.first); });
-      if (found != std::end(kPlainForms)) change = *found;
-    }
-    text += change.second;
-    rest.remove_prefix(change.first.size());
+  while (move_plain_part(rest, text,
+                         [](unsigned char c) { return c == '\r' || c == 0x1A || c >= 0xC2; })) {
+    const auto* found = std::find_if(std::begin(kPlainForms), std::end(kPlainForms),
+                                     [&](const auto& one) { return rest.starts_with(one.first); });
+    const bool is_plain = found == std::end(kPlainForms);
+    text += is_plain ? rest.substr(0, 1) : found->second;
+    rest.remove_prefix(is_plain ? 1 : found->first.size());
   }
   return text;
 }
@@ -91,7 +98,7 @@ std::string with_plain_spacing(std::string_view rest) {
 // Drops what comes with text that was copied: a terminal's colours, and Markdown's fences.
 std::string without_wrapping(std::string_view rest) {
   std::string text;
-  while (!rest.empty()) {
+  while (move_plain_part(rest, text, [](char c) { return c == '\x1B' || c == '`'; })) {
     std::size_t skip = 0;
     if (rest.starts_with("\x1B[")) {
       // The last byte of a colour is ASCII. Any other begins a character, which must stay whole.
@@ -133,6 +140,12 @@ std::string read_text_file(const std::string& path) {
   }
   if (std::ferror(file.get()) != 0) throw refuse(std::strerror(errno));
   return decode_text(bytes, path);
+}
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
 }
 
 std::string_view trim_blanks(std::string_view text) {

@@ -12,6 +12,8 @@ std::string decode_text(std::string_view bytes, const std::string& source);
 /// The decoded contents of a file of at most 16 MiB.
 std::string read_text_file(const std::string& path);
 
+/// Removes the first line from `text`, and returns it without its end.
+std::string_view take_line(std::string_view& text);
 std::string_view trim_blanks(std::string_view text);
 /// Lowers ASCII letters only.
 std::string fold_case(std::string_view text);

@@ -9,7 +9,7 @@ using namespace meshccl;
 namespace {
 
 Topology imported(const std::string& bytes, Speed speed = 0) {
-  return import_topology(decode_text(bytes, "f"), "f", speed).value_or(Topology{"TOML"});
+  return import_topology(decode_text(bytes, "f"), "f", {speed}).value_or(Topology{"TOML"});
 }
 
 // "a/p0 b/p1 100G; ..."
@@ -83,6 +83,72 @@ TEST_CASE("a pasted table has spaces inside its names") {
   CHECK(cables_in("a Port 1 switch 7\n") == "a/Port 1 switch/7 100G");
   CHECK(cables_in("From,To,Length\na,b,2m\n") == "a/ b/ 100G");
   CHECK(cables_in("alice left bob right\n") == "alice/left bob/right 100G");
+}
+
+TEST_CASE("an end of a cable is read however guides write it") {
+  const std::string ring = "ash/port 0 elm/port 1 100G; elm/port 0 oak/port 1 100G";
+  const std::vector<std::string> forms = {
+      "| Cable | From | To |\n|---|---|---|\n| 1 | ash port 0 | elm port 1 |\n"
+      "| 2 | elm port 0 | oak port 1 |\n",
+      "Cable\tEnd A\tEnd B\nA\tash port 0\telm port 1\nB\telm port 0\toak port 1\n",
+      "port 0,ash,port 1,elm\nport 0,elm,port 1,oak\n",
+      "ash,port 0,elm,port 1,red\nelm,port 0,oak,port 1,blue\n",
+      "Cable From To\n1 ash port 0 elm port 1\n2 elm port 0 oak port 1\n",
+      "Wire them like this:\n1. ash (port 0) to elm (port 1)\n2. elm (port 0) to oak (port 1)\n",
+      "- **ash** `port 0` → **elm** `port 1` (0.5 m DAC)\n- elm port 0<-->oak port 1\n",
+      "Cable 1: ash, port 0 -> elm, port 1\nCable 2: elm, port 0 -> oak, port 1\n",
+      "Connect port 0 of ash to port 1 of elm.\nConnect port 0 of elm to port 1 of oak.\n",
+      "ash (head) port 0 -- elm port 1 10.0.0.0/30\nelm port 0 -- oak port 1 10.0.0.4/30\n",
+      "| Link | Subnet |\n|--|--|\n| ash port 0 ↔ elm port 1 | x |\n| elm port 0 ↔ oak port 1 | y "
+      "|",
+      "Source node,Source cable,Destination node,Destination cable\nash,port 0,elm,port 1\n"
+      "elm,port 0,oak,port 1\n",
+      "Node,Device,Peer,Device\nash,port 0,elm,port 1\nelm,port 0,oak,port 1\n",
+      "Node,Port,Connects to\nash,port 0,elm\nelm,port 1,ash\nelm,port 0,oak\noak,port 1,elm\n",
+      "┌──┬──┐\n│ From │ To │\n├──┼──┤\n│ ash port 0 │ elm port 1 │\n│ elm port 0 │ oak port 1 │\n"
+      "└──┴──┘\n",
+      "Here are our boxes, and how they are cabled.\n\n| Host | Address |\n|--|--|\n| ash | "
+      "10.0.0.1 |\n"
+      "\n| From | To |\n|--|--|\n| ash port 0 | elm port 1 |\n| elm port 0 | oak port 1 |\n\n"
+      "ash serves elm and oak.\n",
+  };
+  for (const std::string& form : forms) {
+    CAPTURE(form);
+    CHECK(cables_in(form) == ring);
+  }
+}
+
+TEST_CASE("the whole table tells a node's name from a port that has no mark") {
+  CHECK(cables_in("From,To\nNode 1,Node 2\nNode 2,Node 3\n") ==
+        "Node 1/ Node 2/ 100G; Node 2/ Node 3/ 100G");
+  CHECK(cables_in("From,To\nash 0,elm 1\nelm 0,oak 1\n") == "ash/0 elm/1 100G; elm/0 oak/1 100G");
+  CHECK(cables_in("Mac A x -> Mac B y\nMac B x -> Mac C y\n") ==
+        "Mac A/x Mac B/y 100G; Mac B/x Mac C/y 100G");
+  CHECK(cables_in("W1 = s-1-p0 ↔ s-2-p1\nW2 = s-2-p0 ↔ s-3-p1\n") ==
+        "s-1/p0 s-2/p1 100G; s-2/p0 s-3/p1 100G");
+  CHECK(cables_in("1,A,2,B\n2,A,3,B\n") == "1/A 2/B 100G; 2/A 3/B 100G");
+  CHECK(imported("Node,Port,Switch,Switch port\na,p0,crs,1\nb,p0,crs,2\n").ranks() == 2);
+}
+
+TEST_CASE("what is no list of cables, or could be another wiring, is refused with the row") {
+  const std::pair<const char*, const char*> cases[] = {
+      {"Node,Port 0,Port 1\nash,elm port 1,oak port 0\nelm,oak port 1,ash port 0\n"
+       "oak,ash port 1,elm port 0\n",
+       "row 1"},
+      {"Node,Peer 1,Peer 2\nash,elm,oak\nelm,oak,ash\noak,ash,elm\n", "row 1"},
+      {"a -> b -> c -> a\n", "row 1: cannot tell"},
+      {"ash p0 -> elm p1\nelm p0 -> oak p1 -> ash\n", "row 2: cannot tell"},
+      {"ash,p0,elm,p1\nelm,oak,p1\noak,p0,ash,p1\n", "row 2"},
+      {"ash p0 elm p1\nelm p0 oak p1 oak p0 ash p1\n", "row 2"},
+      {"From,To\nash port 0,elm port 1\nash port 0,oak port 1\n", "row 3: port \"port 0\""},
+      {"Node,Port,Peer\nash,p0,elm\nelm,p1,ash\nelm,p0,oak\n", "row 4: other cables are listed"},
+  };
+  for (const auto& one : cases) {
+    CAPTURE(one.first);
+    CHECK_THROWS_WITH(imported(one.first), has_text(one.second));
+  }
+  CHECK_THAT(imported("spark-1,spark-2\nspark-2,spark-3\nspark-3,spark1\n").note,
+             has_text("\"spark1\" in row 3"));
 }
 
 TEST_CASE("a first row that sounds like a header may be a cable") {
