@@ -2,6 +2,7 @@
 
 #include "tests/support/catch.hpp"
 #include "tools/compare/results.hpp"
+#include "tools/predict/assumptions.hpp"
 #include "topology/shapes.hpp"
 
 using namespace meshccl;
@@ -78,6 +79,8 @@ TEST_CASE("a bad workload is refused with its line") {
       {"group = [{name = 'a'}, {name = 'b'}]\n" + call, "only one group may leave out its size"},
       {"group = [{name = 'a', ranks = [[0, 1], [1]]}]\n" + call, "rank 1 is listed twice"},
       {"a,b,c", "a workload is TOML"},
+      {"x = " + std::string(99, '['), "32 levels of brackets"},
+      {call + std::string(1 << 20, ' '), "the limit of a workload is 1 MiB"},
       {"", "at least one [[call]]"},
   };
   for (const auto& one : cases)
@@ -148,6 +151,43 @@ TEST_CASE("a sweep on one wiring fits costs that predict another") {
 
   comparison.wirings[0].measurements[0].origin = compare::Origin::LabLatency;
   CHECK_THROWS_WITH(compare::fit_costs(comparison, progress), has_text("from a real cluster"));
+}
+
+TEST_CASE("a fit calls settled only what its samples pin down") {
+  CostModel real;
+  real.hop_ns = 6000;
+  real.call_ns = 9000;
+  real.switch_ns = 3000;
+  const auto fit_on = [&](const std::vector<const char*>& shapes) {
+    compare::Comparison comparison;
+    for (const char* shape : shapes) {
+      comparison.wirings.push_back({make_shape(shape), {{"sweep"}}});
+      predict::Predictor cluster(make_shape(shape), {.costs = real});
+      for (std::uint64_t bytes = 8; bytes <= 1 << 19; bytes *= 4) {
+        comparison.wirings.back().measurements[0].samples.push_back(
+            cluster.call(Collective::AllReduce, bytes));
+      }
+    }
+    report::Progress progress;
+    const compare::Fit fit = compare::fit_costs(comparison, progress);
+    CHECK(fit.error_after < 0.03);
+    std::string settled;
+    for (const predict::Assumption& one : predict::kAssumptions) {
+      if (std::count(fit.unsettled.begin(), fit.unsettled.end(), one.name) > 0) continue;
+      CAPTURE(one.name);
+      CHECK(fit.costs.*one.nanoseconds == Approx(real.*one.nanoseconds).epsilon(0.33).margin(100));
+      settled += std::string(one.name) + ' ';
+    }
+    return settled;
+  };
+  for (const char* shape : {"spark2", "pair", "mesh:4", "switch:3"}) {
+    CAPTURE(shape);
+    const std::string settled = fit_on({shape});
+    for (const char* name : {"hop", "call", "switch", "relay"})
+      CHECK_THAT(settled, !has_text(name));
+  }
+  real.kib_ns = 400;
+  CHECK_THAT(fit_on({"pair"}), has_text("kib"));
 }
 
 TEST_CASE("the tables of nccl-tests are read, old and new") {

@@ -1,12 +1,13 @@
-// Gauss-Newton on the logarithms of both the assumptions and the times. A weak pull towards the
-// starting values holds those that the samples say nothing of, and shows which those are.
+// Fits the assumptions by Gauss-Newton on the logarithms of the times, with no assumption below
+// zero. An assumption counts as pinned down only if a clearly different value of it fits clearly
+// worse, however the others are then chosen.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <meshccl/error.hpp>
 #include <numeric>
-#include <utility>
 
 #include "algorithms/names.hpp"
 #include "tools/compare/comparison.hpp"
@@ -17,28 +18,78 @@ namespace {
 
 constexpr std::size_t kUnknowns = predict::kAssumptions.size();
 constexpr std::uint64_t kLargestFittedBytes = 1 << 20;
-constexpr double kPull = 1e-3;
+constexpr std::size_t kMostFittedSizes = 64;
+// Larger calls seem to tell latencies apart, but only through details of the simulated protocol.
+constexpr std::uint64_t kLargestLatencyBytes = 16 << 10;
+// The simulator is trusted to no better than this share, and more samples do not lessen its error.
+constexpr double kLeastNoise = 0.05;
+// A weak pull towards the starting values holds those that the samples say nothing of.
+constexpr double kPull = 1e-5;
 
-using Logs = std::array<double, kUnknowns>;
-using Matrix = std::array<Logs, kUnknowns>;
+using Values = std::array<double, kUnknowns>;  // In nanoseconds, in the order of kAssumptions.
 
-// Gauss-Jordan; a positive definite matrix needs no pivoting.
-Matrix inverse_of(Matrix matrix) {
-  for (std::size_t k = 0; k < kUnknowns; ++k) {
-    const double pivot = std::exchange(matrix[k][k], 1);
-    for (double& value : matrix[k]) value /= pivot;
-    for (std::size_t row = 0; row < kUnknowns; ++row) {
-      if (row == k) continue;
-      const double factor = std::exchange(matrix[row][k], 0);
-      for (std::size_t i = 0; i < kUnknowns; ++i) matrix[row][i] -= factor * matrix[k][i];
-    }
-  }
-  return matrix;
+bool is_assumption(std::size_t i, std::uint32_t CostModel::*member) {
+  return predict::kAssumptions[i].nanoseconds == member;
 }
+
+// A smaller change than this matters to nobody.
+double least_change(std::size_t i) { return is_assumption(i, &CostModel::kib_ns) ? 10 : 100; }
 
 double dot(const std::vector<double>& a, const std::vector<double>& b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
 }
+
+// The function x'Ax + 2b'x of a step x, which is how a sum of squares changes with it.
+struct Quadratic {
+  std::array<Values, kUnknowns> a{};
+  Values b{};
+  std::size_t terms = 0;
+
+  double at(const Values& x) const {
+    double sum = 0;
+    for (std::size_t i = 0; i < kUnknowns; ++i) {
+      sum += x[i] * std::inner_product(x.begin(), x.end(), a[i].begin(), 2 * b[i]);
+    }
+    return sum;
+  }
+
+  // Returns the least point at which the unknowns in the mask `held` keep their values in `x`. The
+  // matrix is positive definite, so Gauss-Jordan needs no pivoting.
+  Values least_holding(unsigned held, Values x) const {
+    std::array<Values, kUnknowns> rows = a;
+    for (std::size_t i = 0; i < kUnknowns; ++i) {
+      if ((held >> i & 1) == 0) {
+        x[i] = -b[i];
+        continue;
+      }
+      rows[i] = {};
+      rows[i][i] = 1;
+    }
+    for (std::size_t k = 0; k < kUnknowns; ++k) {
+      for (std::size_t i = 0; i < kUnknowns; ++i) {
+        const double factor = i == k ? 0 : rows[i][k] / rows[k][k];
+        for (std::size_t j = 0; j < kUnknowns; ++j) rows[i][j] -= factor * rows[k][j];
+        x[i] -= factor * x[k];
+      }
+    }
+    for (std::size_t i = 0; i < kUnknowns; ++i) x[i] /= rows[i][i];
+    return x;
+  }
+
+  // Returns the least point that is nowhere below `floor`, and on it for the unknowns in `held`.
+  // With so few unknowns, every choice of those that rest on the floor can be tried.
+  Values least_above(const Values& floor, unsigned held = 0) const {
+    Values best = floor;
+    for (unsigned resting = 0; resting < 1U << kUnknowns; ++resting) {
+      if ((resting & held) != held) continue;
+      const Values x = least_holding(resting, floor);
+      if (std::equal(x.begin(), x.end(), floor.begin(), std::greater_equal()) && at(x) < at(best)) {
+        best = x;
+      }
+    }
+    return best;
+  }
+};
 
 // The algorithm that ran, which the selector might not pick under other assumptions.
 Algorithm algorithm_of(const predict::Sample& sample) {
@@ -53,13 +104,16 @@ class Fitter {
  public:
   explicit Fitter(const Comparison& comparison) : comparison_(comparison) {
     for (std::size_t i = 0; i < kUnknowns; ++i) {
-      start_[i] = std::log(std::max(1U, comparison.costs.*predict::kAssumptions[i].nanoseconds));
+      start_[i] = comparison.costs.*predict::kAssumptions[i].nanoseconds;
+      // Time that the samples cannot place goes to --call, where it favours no wiring.
+      const double freedom = is_assumption(i, &CostModel::call_ns) ? 30 : 1;
+      pull_[i] = kPull / std::pow(freedom * std::max(start_[i], least_change(i)), 2);
     }
   }
 
   Fit run(report::Progress& progress) {
-    logs_ = start_;
-    errors_ = errors_at(logs_);
+    values_ = start_;
+    errors_ = errors_at(values_, &sizes_);
     if (errors_.size() < 3) {
       throw Error(ErrorCode::InvalidArgument,
                   "--fit needs --results from a real cluster, with three or more sizes of up to "
@@ -69,35 +123,44 @@ class Fitter {
     for (int round = 1; round <= 30 && improve(); ++round) {
       progress.now(fmt::format("fitting, round {}", round));
     }
-    fit.costs = costs_at(logs_);
+    fit.costs = costs_at(values_);
     fit.error_after = typical_error();
+    const Quadratic all = linearise(kLargestFittedBytes);
+    const Quadratic short_calls = linearise(kLargestLatencyBytes);
     for (std::size_t i = 0; i < kUnknowns; ++i) {
-      if (kPull * spread_[i][i] > 0.1) fit.unsettled.emplace_back(predict::kAssumptions[i].name);
+      const Quadratic& squares = is_assumption(i, &CostModel::kib_ns) ? all : short_calls;
+      if (!is_pinned_down(squares, i)) fit.unsettled.emplace_back(predict::kAssumptions[i].name);
     }
     return fit;
   }
 
  private:
-  CostModel costs_at(const Logs& logs) const {
+  CostModel costs_at(const Values& values) const {
     CostModel costs = comparison_.costs;
     for (std::size_t i = 0; i < kUnknowns; ++i) {
-      costs.*predict::kAssumptions[i].nanoseconds = std::lround(std::min(std::exp(logs[i]), 1e9));
+      costs.*predict::kAssumptions[i].nanoseconds = std::lround(std::clamp(values[i], 0.0, 1e9));
     }
     return costs;
   }
 
-  std::vector<double> errors_at(const Logs& logs) const {
+  std::vector<double> errors_at(const Values& values,
+                                std::vector<std::uint64_t>* sizes = nullptr) const {
     std::vector<double> errors;
     for (const ComparedWiring& wiring : comparison_.wirings) {
       std::map<Algorithm, predict::Predictor> predictors;
       for (const Measurement& measurement : wiring.measurements) {
-        for (const predict::Sample& sample : measurement.samples) {
-          if (measurement.origin != Origin::Cluster || sample.bytes > kLargestFittedBytes) continue;
-          const PlannerOptions options{algorithm_of(sample), false, costs_at(logs)};
+        if (measurement.origin != Origin::Cluster) continue;
+        const std::size_t count =
+            std::count_if(measurement.samples.begin(), measurement.samples.end(),
+                          [](const auto& sample) { return sample.bytes <= kLargestFittedBytes; });
+        for (std::size_t i = 0; i < count; i += 1 + count / kMostFittedSizes) {
+          const predict::Sample& sample = measurement.samples[i];
+          const PlannerOptions options{algorithm_of(sample), false, costs_at(values)};
           predict::Predictor& predictor =
               predictors.try_emplace(options.algorithm, wiring.topology, options).first->second;
-          errors.push_back(std::log(predictor.call(measurement.collective, sample.bytes).seconds /
-                                    sample.seconds));
+          const double seconds = predictor.call(measurement.collective, sample.bytes).seconds;
+          errors.push_back(std::log(std::max(seconds, 1e-9) / sample.seconds));
+          if (sizes != nullptr) sizes->push_back(sample.bytes);
         }
       }
     }
@@ -108,59 +171,83 @@ class Fitter {
     return std::expm1(std::sqrt(dot(errors_, errors_) / static_cast<double>(errors_.size())));
   }
 
-  double misfit(const Logs& logs, const std::vector<double>& errors) const {
+  double misfit(const Values& values, const std::vector<double>& errors) const {
     double sum = dot(errors, errors);
-    for (std::size_t i = 0; i < kUnknowns; ++i) sum += kPull * std::pow(logs[i] - start_[i], 2);
+    for (std::size_t i = 0; i < kUnknowns; ++i)
+      sum += pull_[i] * std::pow(values[i] - start_[i], 2);
     return sum;
   }
 
-  Logs newton_step() {
-    constexpr double kNudge = 0.1;  // Costs are whole nanoseconds, so less would be lost.
+  // Returns how the sum of the squared errors of the sizes up to `largest` changes with a step.
+  Quadratic linearise(std::uint64_t largest) const {
     std::array<std::vector<double>, kUnknowns> slopes;
-    Logs gradient{};
     for (std::size_t i = 0; i < kUnknowns; ++i) {
-      Logs nudged = logs_;
-      nudged[i] += kNudge;
+      Values nudged = values_;
+      const double nudge = std::round(std::max(values_[i] / 20, least_change(i)));
+      nudged[i] += nudge;
       slopes[i] = errors_at(nudged);
+      // Times, unlike their logarithms, are linear in the assumptions, however far the nudge.
       for (std::size_t k = 0; k < errors_.size(); ++k) {
-        slopes[i][k] = (slopes[i][k] - errors_[k]) / kNudge;
+        slopes[i][k] = sizes_[k] > largest ? 0 : std::expm1(slopes[i][k] - errors_[k]) / nudge;
       }
-      gradient[i] = dot(slopes[i], errors_) + kPull * (logs_[i] - start_[i]);
     }
-    Matrix normal{};
+    Quadratic squares;
+    squares.terms =
+        std::count_if(sizes_.begin(), sizes_.end(), [&](auto size) { return size <= largest; });
     for (std::size_t i = 0; i < kUnknowns; ++i) {
-      for (std::size_t k = 0; k < kUnknowns; ++k) normal[i][k] = dot(slopes[i], slopes[k]);
-      normal[i][i] += kPull;
+      for (std::size_t k = 0; k < kUnknowns; ++k) squares.a[i][k] = dot(slopes[i], slopes[k]);
+      squares.a[i][i] += pull_[i] * 1e-3;  // This keeps the matrix invertible.
+      squares.b[i] = dot(slopes[i], errors_);
     }
-    spread_ = inverse_of(normal);
-    Logs step{};
-    for (std::size_t i = 0; i < kUnknowns; ++i) {
-      step[i] = -std::inner_product(gradient.begin(), gradient.end(), spread_[i].begin(), 0.0);
-    }
+    return squares;
+  }
+
+  Values step_to_zero() const {
+    Values step{};
+    std::transform(values_.begin(), values_.end(), step.begin(), std::negate());
     return step;
   }
 
   bool improve() {
-    const Logs step = newton_step();
-    double longest = 1;
-    for (const double part : step) longest = std::max(longest, std::abs(part));
+    Quadratic pulled = linearise(kLargestFittedBytes);
+    for (std::size_t i = 0; i < kUnknowns; ++i) {
+      pulled.a[i][i] += pull_[i];
+      pulled.b[i] += pull_[i] * (values_[i] - start_[i]);
+    }
+    const Values step = pulled.least_above(step_to_zero());
     for (const double share : {1.0, 0.4, 0.1}) {
-      Logs next = logs_;
-      for (std::size_t i = 0; i < kUnknowns; ++i) next[i] += step[i] * share / longest;
+      Values next = values_;
+      for (std::size_t i = 0; i < kUnknowns; ++i) next[i] = std::round(next[i] + share * step[i]);
       std::vector<double> errors = errors_at(next);
-      if (misfit(next, errors) > 0.998 * misfit(logs_, errors_)) continue;
-      logs_ = next;
+      if (misfit(next, errors) >= 0.998 * misfit(values_, errors_)) continue;
+      values_ = next;
       errors_ = std::move(errors);
       return true;
     }
     return false;
   }
 
+  // Whether moving it by a third, either way, shifts the times by more than the noise.
+  bool is_pinned_down(const Quadratic& squares, std::size_t i) const {
+    const double noise = std::max(kLeastNoise, typical_error());
+    const double tolerance =
+        noise * noise * static_cast<double>(std::max<std::size_t>(squares.terms, 4));
+    const double change = std::max(values_[i] / 3, least_change(i));
+    for (const double step : {change, -change}) {
+      if (values_[i] + step < 0) continue;
+      Values floor = step_to_zero();
+      floor[i] = step;
+      if (squares.at(squares.least_above(floor, 1U << i)) <= tolerance) return false;
+    }
+    return true;
+  }
+
   const Comparison& comparison_;
-  Logs start_{};
-  Logs logs_{};
+  Values start_{};
+  Values pull_{};
+  Values values_{};
   std::vector<double> errors_;
-  Matrix spread_{};
+  std::vector<std::uint64_t> sizes_;  // Of the samples that errors_ is of.
 };
 
 }  // namespace
