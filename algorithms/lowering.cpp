@@ -58,6 +58,16 @@ int longest_chain(const Schedule& schedule) {
   return *std::max_element(depth.begin(), depth.end());
 }
 
+// By value, how many members' inputs it holds.
+std::vector<std::uint16_t> count_contributions(const Schedule& schedule) {
+  std::vector<std::uint16_t> counts(schedule.size());
+  for (Value value = 0; value < schedule.size(); ++value) {
+    if (schedule[value].kind == Step::Kind::Load) counts[value] = 1;
+    for (const Value input : schedule.inputs(value)) counts[value] += counts[input];
+  }
+  return counts;
+}
+
 bool sums_in_rank_order(const Schedule& schedule) {
   std::vector<int> origin(schedule.size(), kNoMember);
   for (Value value = 0; value < schedule.size(); ++value) {
@@ -100,6 +110,7 @@ Lowered lower(const Schedule& schedule, Algorithm algorithm, int only_member) {
   plan.hash = hash_of(schedule, plan);
 
   const std::vector<int> buffer = assign_scratch(schedule, lowered);
+  const std::vector<std::uint16_t> contributions = count_contributions(schedule);
   const auto wanted = [&](int member) { return only_member == kNoMember || member == only_member; };
   std::vector<std::uint32_t> step_of(schedule.size());
   std::vector<std::uint32_t> steps(plan.programs.size());
@@ -118,7 +129,8 @@ Lowered lower(const Schedule& schedule, Algorithm algorithm, int only_member) {
     const std::span<const Value> inputs = schedule.inputs(value);
     const int peer = schedule.is_receive(value) ? schedule[inputs[0]].member : 0;
     if (wanted(is.member)) {
-      step(value) = {is.kind, is.chunk, peer, {}, is.store, buffer[value]};
+      step(value) = {is.kind,  is.chunk,      peer, {},
+                     is.store, buffer[value], {},   contributions[value]};
       if (is.kind == Step::Kind::Reduce) {
         for (const Value input : inputs) step(value).inputs.push_back(step_of[input]);
       }

@@ -22,6 +22,8 @@ namespace {
 constexpr double kWorthSwitching = 0.995;
 // And a recipe is built only if it might be this much quicker.
 constexpr double kWorthBuilding = 0.98;
+// Among plans that take at most this much longer than the quickest, one that reduces least wins.
+constexpr double kWorthReducingLess = 1.01;
 // Past this, the plans for other collectives and roots are dropped, to be made again when needed.
 constexpr std::size_t kMaxCachedBytes = 8 << 20;
 // What a pairwise plan is tuned for.
@@ -31,6 +33,25 @@ struct Candidate {
   std::shared_ptr<const Plan> plan;
   Profile profile;
 };
+
+// Plans differ by whole blocks, if by more than rounding.
+bool reduces_more(double blocks, double other) { return blocks > other + 0.5; }
+
+// `choices` is not empty, and has the simpler plans first.
+const Choice& best_of(const std::vector<Choice>& choices) {
+  double quickest = choices[0].seconds;
+  for (const Choice& choice : choices) quickest = std::min(quickest, choice.seconds);
+  const Choice* best = nullptr;
+  for (const Choice& choice : choices) {
+    if (choice.seconds > kWorthReducingLess * quickest) continue;
+    if (best == nullptr || reduces_more(best->reduced, choice.reduced) ||
+        (!reduces_more(choice.reduced, best->reduced) &&
+         choice.seconds < kWorthSwitching * best->seconds)) {
+      best = &choice;
+    }
+  }
+  return *best;
+}
 
 // The candidates for one demand. What is chosen depends on the size alone, never on what an
 // earlier call happened to build.
@@ -59,21 +80,21 @@ class Selector {
 
   Choice choose(std::uint64_t elements, std::size_t element_size) {
     const double bytes = static_cast<double>(elements) * static_cast<double>(element_size);
-    Choice best;
+    std::vector<Choice> choices;
     double quickest_empty_ns = 0;
     for (Shelf& shelf : shelves_) {
       if (!allows(shelf)) continue;
-      const double floor = floor_ns(shelf.recipe, bytes, quickest_empty_ns);
-      if (best.plan && floor > kWorthBuilding * best.seconds * 1e9) continue;
+      if (!choices.empty() &&
+          !might_beat(best_of(choices), floor_ns(shelf.recipe, bytes, quickest_empty_ns)))
+        continue;
       for (const Candidate& candidate : stocked(shelf)) {
         const double empty_ns = candidate.profile.alone[0].second;
-        quickest_empty_ns = best.plan ? std::min(quickest_empty_ns, empty_ns) : empty_ns;
-        Choice choice = costed(candidate, elements, element_size);
-        if (!best.plan || choice.seconds < kWorthSwitching * best.seconds) best = std::move(choice);
+        quickest_empty_ns = choices.empty() ? empty_ns : std::min(quickest_empty_ns, empty_ns);
+        choices.push_back(costed(candidate, elements, element_size));
       }
     }
-    if (!best.plan) throw Error(ErrorCode::Internal, "no algorithm has a plan for this call");
-    return best;
+    if (choices.empty()) throw Error(ErrorCode::Internal, "no algorithm has a plan for this call");
+    return best_of(choices);
   }
 
   std::vector<Choice> all(std::uint64_t elements, std::size_t element_size) {
@@ -105,6 +126,13 @@ class Selector {
 
   bool allows(const Shelf& shelf) const {
     return forced_ == Algorithm::Auto || shelf.recipe.algorithm == forced_;
+  }
+
+  bool might_beat(const Choice& best, double floor_ns) const {
+    // A sum of n inputs takes n - 1 additions, and only an allreduce can make them twice.
+    const bool is_wasteful =
+        demand_.is_allreduce() && reduces_more(best.reduced, demand_.group.size() - 1);
+    return floor_ns <= (is_wasteful ? kWorthReducingLess : kWorthBuilding) * best.seconds * 1e9;
   }
 
   double floor_ns(const Recipe& recipe, double bytes, double quickest_empty_ns) const {
@@ -142,8 +170,12 @@ class Selector {
 
   Choice costed(const Candidate& candidate, std::uint64_t elements, std::size_t size) const {
     const TimedTiling timed = best_tiling(candidate.profile, elements, size, !demand_.pairwise);
-    return {candidate.plan, timed.tiling, timed.ns / 1e9, candidate.profile.loads,
-            candidate.profile.bottleneck};
+    return {candidate.plan,
+            timed.tiling,
+            timed.ns / 1e9,
+            candidate.profile.loads,
+            candidate.profile.bottleneck,
+            candidate.profile.reduced};
   }
 
   Demand demand_;

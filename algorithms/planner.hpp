@@ -28,6 +28,7 @@ struct Choice {
   /// By resource: the bytes that it carries for each byte of one block.
   std::shared_ptr<const std::vector<float>> loads = {};
   ResourceId bottleneck = 0;  ///< The one that is busy longest. With one member there is none.
+  double reduced = 0;         ///< The blocks that all members together add to sums.
 };
 
 struct WeightedRoute {

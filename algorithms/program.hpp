@@ -20,8 +20,10 @@ enum class Algorithm : std::uint8_t { Auto, Ring, Tree, Direct, Packed };
 
 /// A chunk of a tile travels as one frame, so it never exceeds this.
 inline constexpr std::size_t kMaxChunkBytes = 256 << 10;
-/// The most scratch that one operation may need on one rank, over its whole window.
-inline constexpr std::size_t kMaxScratchBytes = 12 << 20;
+/// The scratch that one operation may take on one rank, over its whole window. It gets the larger
+/// amount only if its plan is clearly slower without.
+inline constexpr std::size_t kUsualScratchBytes = 12 << 20;
+inline constexpr std::size_t kMaxScratchBytes = 64 << 20;
 /// The most that one rank may send, or receive, in an eager operation.
 inline constexpr std::size_t kMaxEagerBytes = 512 << 10;
 inline constexpr std::uint32_t kMaxWindow = 256;
@@ -60,6 +62,7 @@ struct Step {
   /// overwrite the input before its sends have arrived; it is then copied there first.
   int scratch = kNoScratch;
   std::vector<Send> sends;
+  std::uint16_t contributions = 1;  ///< How many members' inputs the value holds.
 };
 
 struct Program {
@@ -90,6 +93,7 @@ struct Tiling {
   std::uint64_t tile_elements = 0;  ///< T, at least 1.
   std::uint32_t window = 1;
   bool eager = false;
+  std::size_t scratch_limit = kUsualScratchBytes;  ///< What the window was made to fit.
 };
 
 }  // namespace meshccl

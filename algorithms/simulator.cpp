@@ -9,10 +9,6 @@ namespace {
 
 // A frame's own header, and those of the packet that it ends in.
 constexpr double kFrameOverheadBytes = 128;
-// Folding in an input, against sending or receiving as many bytes.
-constexpr double kFoldCost = 0.3;
-
-double processor_byte_ns(const CostModel& costs) { return costs.kib_ns / 1024.0; }
 
 // Two limits that are close get in each other's way, so this is a little above their maximum.
 // Square roots are exact in IEEE arithmetic, and so the same on every processor.
@@ -90,7 +86,7 @@ class TileReplay {
 
   double bytes(Value value) const { return tile_bytes_ * schedule_.fraction(value); }
   double frame_ns(Value value) const {
-    return group_.costs().frame_ns + bytes(value) * processor_byte_ns(group_.costs());
+    return group_.costs().frame_ns + bytes(value) * group_.costs().copy_byte_ns();
   }
   double compute(Rank rank, double ready, double duration) {
     return rank_free_[rank] = std::max(rank_free_[rank], ready) + duration;
@@ -118,8 +114,7 @@ class TileReplay {
       if (schedule_.is_receive(reader)) {
         transmit(reader, 0, time);
       } else if (++arrived_[reader] == inputs) {
-        const double work =
-            kFoldCost * bytes(reader) * (inputs - 1.0) * processor_byte_ns(group_.costs());
+        const double work = bytes(reader) * (inputs - 1.0) * group_.costs().reduce_byte_ns();
         complete(reader, compute(group_.rank_of(schedule_[reader].member), time, work));
       }
     }
@@ -142,6 +137,7 @@ struct Tally {
   explicit Tally(const Group& group)
       : by_resource(group.resource_count()),
         by_rank(group.ranks()),
+        reduced(group.ranks()),
         sent(group.size()),
         received(group.size()),
         talks_to(group.size(), std::vector<bool>(group.size())) {}
@@ -153,7 +149,7 @@ struct Tally {
     const int member = schedule[value].member;
     const std::span<const Value> inputs = schedule.inputs(value);
     if (schedule[value].kind == Step::Kind::Reduce) {
-      by_rank[group.rank_of(member)].per_byte += kFoldCost * fraction * (inputs.size() - 1.0);
+      reduced[group.rank_of(member)] += fraction * (inputs.size() - 1.0);
     }
     if (!schedule.is_receive(value)) return;
     const int sender = schedule[inputs[0]].member;
@@ -172,6 +168,7 @@ struct Tally {
 
   std::vector<Line> by_resource;
   std::vector<Line> by_rank;
+  std::vector<double> reduced;  // By rank.
   std::vector<Line> sent;
   std::vector<Line> received;
   std::vector<std::vector<bool>> talks_to;
@@ -196,8 +193,11 @@ void profile_processors(const Group& group, const Tally& tally, Profile& profile
   const CostModel& costs = group.costs();
   std::vector<Line> lines;
   lines.reserve(tally.by_rank.size());
-  for (const Line& use : tally.by_rank) {
-    lines.push_back({use.fixed * costs.frame_ns, use.per_byte * processor_byte_ns(costs)});
+  for (Rank rank = 0; rank < group.ranks(); ++rank) {
+    const Line& use = tally.by_rank[rank];
+    lines.push_back({use.fixed * costs.frame_ns, use.per_byte * costs.copy_byte_ns() +
+                                                     tally.reduced[rank] * costs.reduce_byte_ns()});
+    profile.reduced += tally.reduced[rank];
   }
   profile.processors = undominated(std::move(lines));
   for (int member = 0; member < group.size(); ++member) {
@@ -219,6 +219,11 @@ double alone_ns(const Profile& profile, double bytes) {
   const double chain = low_ns + (high_ns - low_ns) * (bytes - low) / (high - low);
   return std::max(
       {chain, highest_at(profile.processors, bytes), highest_at(profile.resources, bytes)});
+}
+
+// The busiest processor's time for one tile of many. Threads share the bytes, but not the frames.
+double processor_ns(const Profile& profile, double bytes) {
+  return highest_at(profile.processors, bytes / profile.costs.threads);
 }
 
 // How long a tile keeps its place in the window. Places are given back in batches of a quarter of
@@ -246,8 +251,13 @@ Profile profile_of(const Schedule& schedule, const Lowered& lowered) {
 }
 
 double window_needed(const Profile& profile, double tile_bytes) {
-  return residence_ns(profile, tile_bytes) / soft_max(highest_at(profile.resources, tile_bytes),
-                                                      highest_at(profile.processors, tile_bytes));
+  return residence_ns(profile, tile_bytes) /
+         soft_max(highest_at(profile.resources, tile_bytes), processor_ns(profile, tile_bytes));
+}
+
+double tiles_per_pause(const Profile& profile, double tile_bytes) {
+  const double links_ns = highest_at(profile.resources, tile_bytes);
+  return processor_ns(profile, tile_bytes) > 2 * links_ns ? 0 : profile.costs.pause_ns / links_ns;
 }
 
 double simulate(const Profile& profile, const Tiling& tiling, std::uint64_t elements,
@@ -262,7 +272,7 @@ double simulate(const Profile& profile, const Tiling& tiling, std::uint64_t elem
 
   const double tiles = static_cast<double>(elements) / tile;
   const double batch = std::max(1U, tiling.window / 4);
-  const double work = highest_at(profile.processors, bytes) + profile.control_ns / batch;
+  const double work = processor_ns(profile, bytes) + profile.control_ns / batch;
   double period = soft_max(highest_at(profile.resources, bytes), work);
   if (tiles > tiling.window)
     period = std::max(period, residence_ns(profile, bytes) / tiling.window);

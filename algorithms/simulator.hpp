@@ -30,6 +30,7 @@ struct Profile {
   std::vector<Line> processors;  ///< Likewise.
   std::vector<std::pair<double, double>> alone;  ///< Tile bytes, and the time of one such tile.
   Line traffic;            ///< The most that a member sends or receives: frames, and blocks.
+  double reduced = 0;      ///< The blocks that all members together add to sums.
   double control_ns = 0;   ///< Processor time for one round of grants or acknowledgements.
   double crossing_ns = 0;  ///< The latency of the longest route.
 };
@@ -41,5 +42,8 @@ double simulate(const Profile& profile, const Tiling& tiling, std::uint64_t elem
                 std::size_t element_size);
 /// The window that keeps the busiest resource busy with tiles of this size.
 double window_needed(const Profile& profile, double tile_bytes);
+/// How many such tiles the links could carry during a rank's usual pause. It is 0 if the processor
+/// is far slower than the links, since it could never make up for the pause.
+double tiles_per_pause(const Profile& profile, double tile_bytes);
 
 }  // namespace meshccl::planning

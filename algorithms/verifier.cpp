@@ -147,7 +147,7 @@ class Verifier {
     expect(!plan_.rank_order || (static_cast<int>(operands.size()) == n_ &&
                                  std::is_sorted(operands.begin(), operands.end())),
            id, "does not sum in rank order");
-    // An average is divided where its sum is stored, and copied from there.
+    // The average of a wide type is divided where its sum is stored, and copied from there.
     expect(node.step->store || static_cast<int>(node.contributions.count()) < n_, id,
            "finishes a sum without storing it");
     const int fresh = n_ + static_cast<int>(expressions_.size());
@@ -166,6 +166,8 @@ class Verifier {
       const std::size_t id = ready.back();
       ready.pop_back();
       evaluate(id);
+      expect(nodes_[id].step->contributions == nodes_[id].contributions.count(), id,
+             "miscounts the inputs that it holds");
       deepest = std::max(deepest, nodes_[id].depth);
       for (const std::size_t reader : nodes_[id].readers) {
         if (--waiting[reader] == 0) ready.push_back(reader);

@@ -13,13 +13,14 @@ WIRINGS = (
 COLLECTIVES = "allreduce,allgather,reducescatter,broadcast,alltoall"
 
 
-def measure(name: str, collectives: str, sizes: str, iterations: int) -> list[Json]:
+def measure(name: str, collectives: str, sizes: str, iterations: int, slowdown: int) -> list[Json]:
     wiring, _, split = name.rpartition("/")
     if not split.startswith(("mod:", "div:")):
         wiring, split = name, ""
     # The checked iteration is the warm-up, and the slowest rank's time counts.
     flags = ["-w", 0, "-a", 3, *(["--split", split] if split else [])]
-    report = json_of([*in_lab(wiring), *bench(collectives, [sizes], iterations, *flags)])
+    lab = in_lab(wiring, "--slowdown", slowdown)
+    report = json_of([*lab, *bench(collectives, [sizes], iterations, *flags)])
     return [{"wiring": name, **row} for row in report["results"]]
 
 
@@ -29,12 +30,13 @@ def main() -> None:
     parser.add_argument("-c", "--collectives", default=COLLECTIVES)
     parser.add_argument("-s", "--sizes", default="32M", help="such as 16M,32M")
     parser.add_argument("-n", "--iterations", type=int, default=3)
+    parser.add_argument("--slowdown", type=int, default=400, help="raise it for many cables")
     args = parser.parse_args()
 
     table = Table("Wiring", "Collective    ", "Size  ", "Algorithm", "Of bound", "Of simulated")
     rows = []
     for wiring in args.wirings:
-        for row in measure(wiring, args.collectives, args.sizes, args.iterations):
+        for row in measure(wiring, args.collectives, args.sizes, args.iterations, args.slowdown):
             rate = row["out_of_place"]["algbw_gbps"]
             shares = (
                 f"{rate / row[key]:.1%}" if row[key] else "-"

@@ -3,11 +3,12 @@
 from perf.common import KIB, MIB, Json, Table, bench, in_lab, json_of, make_parser, save, size_text
 
 FORCED = ("ring", "tree", "direct", "packed")
+WIRINGS = ("spark2", "spark3", "spark4-ring", "spark4-mesh", "spark5-mesh", "spark4-switch")
 SIZES = (8, KIB, 8 * KIB, 48 * KIB, 256 * KIB, MIB, 4 * MIB, 16 * MIB, 64 * MIB)
 
 
 def iterations_for(size: int) -> int:
-    return 200 if size <= 8 * KIB else 40 if size <= 256 * KIB else 6 if size <= 4 * MIB else 1
+    return 200 if size <= 8 * KIB else 40 if size <= 256 * KIB else 6 if size <= 16 * MIB else 1
 
 
 def measure(wiring: str, collective: str, algorithm: str, sizes: list[int]) -> list[Json]:
@@ -15,7 +16,7 @@ def measure(wiring: str, collective: str, algorithm: str, sizes: list[int]) -> l
     rows = []
     for iterations in sorted({iterations_for(size) for size in sizes}, reverse=True):
         some = [size for size in sizes if iterations_for(size) == iterations]
-        # The warm-ups use up the burst that a rate limit allows.
+        # The warm-ups use up the burst that a rate limit allows, and open TCP's windows.
         command = bench(collective, some, iterations, "-w", iterations // 4, "-a", 3)
         rows += json_of([*in_lab(wiring), *command], {"MESHCCL_ALGORITHM": algorithm})["results"]
     return [{"wiring": wiring, "setting": algorithm, **row} for row in rows]
@@ -23,7 +24,7 @@ def measure(wiring: str, collective: str, algorithm: str, sizes: list[int]) -> l
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("wirings", nargs="*", default=("triangle", "ring:4", "spark4-mesh"))
+    parser.add_argument("wirings", nargs="*", default=WIRINGS)
     parser.add_argument("-c", "--collective", default="allreduce")
     parser.add_argument("-s", "--sizes", type=int, nargs="+", default=SIZES, help="in bytes")
     args = parser.parse_args()

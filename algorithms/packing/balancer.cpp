@@ -28,9 +28,10 @@ double repeated_root(double value, int times) {
 
 }  // namespace
 
-Balancer::Balancer(const Group& group, Forest forest)
+Balancer::Balancer(const Group& group, Forest forest, double heaviest)
     : group_(group),
       forest_(std::move(forest)),
+      heaviest_(heaviest),
       prices_(group.resource_count()),
       uses_(group.resource_count()) {
   set_sharpness(3);
@@ -135,11 +136,13 @@ void Balancer::move(Share& from, Share& to, double moved) {
 }
 
 void Balancer::equalize(Share& from, Share& to) {
+  const double movable = std::min(from.weight, heaviest_ - to.weight);
+  if (movable <= 0) return;
   find_changes(from, to);
   double low = 0;
   double at_low = imbalance(low);
   if (at_low >= 0) return;
-  double high = from.weight;
+  double high = movable;
   double at_high = imbalance(high);
   double moved = high;
   const double close_enough = -at_low / 8;
@@ -159,7 +162,7 @@ void Balancer::equalize(Share& from, Share& to) {
     }
     moved = low;
   }
-  move(from, to, std::min(moved, from.weight));
+  move(from, to, std::min(moved, movable));
 }
 
 void Balancer::add(std::size_t flow, Share share) {

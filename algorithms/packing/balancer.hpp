@@ -13,8 +13,8 @@ class Balancer {
  public:
   static constexpr int kMaxSharpness = 10;
 
-  /// Flows may start without shares.
-  Balancer(const Group& group, Forest forest);
+  /// Flows may start without shares. Settling gives no share more weight than `heaviest`.
+  Balancer(const Group& group, Forest forest, double heaviest = 2);
 
   /// q is 2^sharpness. Sharper is more exact, and slower to settle.
   int sharpness() const { return sharpness_; }
@@ -64,6 +64,7 @@ class Balancer {
 
   const Group& group_;
   Forest forest_;
+  double heaviest_;
   int sharpness_ = 0;
   double negligible_ = 0;  // A ratio whose q-th power counts for nothing.
   std::vector<double> busy_ns_;

@@ -4,6 +4,7 @@
 
 #include "algorithms/bounds.hpp"
 #include "algorithms/packing/balancer.hpp"
+#include "algorithms/packing/evening.hpp"
 #include "algorithms/packing/pricer.hpp"
 
 namespace meshccl::planning {
@@ -29,7 +30,8 @@ class Packer {
       : bound_(cut_bound(demand)),
         is_fair_(purpose == Purpose::Plan && needs_fair_ranks(demand, bound_)),
         group_(is_fair_ ? demand.group.with_rank_resources() : demand.group),
-        pricer_(moved_to(group_, demand)),
+        demand_(moved_to(group_, demand)),
+        pricer_(demand_),
         balancer_(group_, Forest(pricer_.flows().size())),
         gap_(group_.size() <= 16 ? 0.005 : 0.015),
         work_limit_(work_limit_for(group_.ranks())) {
@@ -80,6 +82,9 @@ class Packer {
       if (packing.forests.empty()) packing.rate = rate();
       packing.forests.push_back(balancer_.forest());
     }
+    if (!is_fair_) return packing;
+    for (Forest& even : even_forests(demand_, packing.forests[0]))
+      packing.forests.push_back(std::move(even));
     return packing;
   }
 
@@ -182,6 +187,7 @@ class Packer {
   double bound_;
   bool is_fair_;
   Group group_;
+  Demand demand_;
   Pricer pricer_;
   Balancer balancer_;
   double gap_;

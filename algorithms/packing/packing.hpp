@@ -14,7 +14,7 @@ enum class Purpose : std::uint8_t { Plan, Bound };
 
 /// Rates are in bits of one block per second. A flow's weights add up to 1.
 struct Packing {
-  std::vector<Forest> forests;  ///< The fastest first, then some with fewer trees.
+  std::vector<Forest> forests;  ///< The fastest first, then some with fewer or more even trees.
   double rate = 0;              ///< Of the first.
   double bound = 0;
 };

@@ -16,7 +16,7 @@ Scratch ScratchPool::take(std::size_t bytes) {
     spares_.pop_back();
   }
   // One size serves nearly every call, and pages that no call touches cost nothing.
-  scratch.reserve(std::max(bytes, kMaxScratchBytes));
+  scratch.reserve(std::max(bytes, kUsualScratchBytes));
   if (registering_ && !scratch.registration) {
     try {
       scratch.registration = connector_.register_memory(scratch.data.get(), scratch.bytes);

@@ -25,30 +25,6 @@ std::set<LinkId> links_used(const Plan& plan) {
   return links;
 }
 
-bool is_within_limits(const Choice& choice, std::uint64_t elements, std::size_t element_size) {
-  const Tiling& tiling = choice.tiling;
-  const std::uint64_t units = choice.plan->units;
-  bool within = tiling.tile_elements > 0 && tiling.window > 0 && tiling.window <= kMaxWindow &&
-                (!tiling.eager || elements <= tiling.tile_elements);
-  for (const Program& program : choice.plan->programs) {
-    std::vector<std::uint64_t> buffers(program.scratch_buffers);
-    std::uint64_t sent = 0;
-    std::uint64_t received = 0;
-    for (const Step& step : program.steps) {
-      const std::uint64_t parts = tiling.tile_elements * (step.chunk.end - step.chunk.begin);
-      const std::uint64_t bytes = (parts + units - 1) / units * element_size;
-      within = within && bytes <= kMaxChunkBytes;
-      if (step.scratch != Step::kNoScratch) buffers[step.scratch] = bytes + 64;
-      sent += bytes * step.sends.size();
-      received += step.kind == Step::Kind::Receive ? bytes : 0;
-    }
-    const std::uint64_t scratch = std::accumulate(buffers.begin(), buffers.end(), std::uint64_t{0});
-    within = within && scratch * tiling.window <= kMaxScratchBytes &&
-             (!tiling.eager || std::max(sent, received) <= kMaxEagerBytes);
-  }
-  return within;
-}
-
 void verify_all_plans(PlannedCluster& cluster, bool reproducible = false) {
   const int root = cluster.size() - 1;
   for (const Collective collective : kPlanned) {

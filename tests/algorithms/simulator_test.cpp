@@ -41,7 +41,7 @@ TEST_CASE("plans are the same on every processor") {
       }
     }
   }
-  CHECK(digest == 0xb6f7460180209bf0U);
+  CHECK(digest == 0xc4cb6fdd61304af9U);
 }
 
 TEST_CASE("the busiest resource is named") {

@@ -32,11 +32,16 @@ TEST_CASE("the verifier names the fault in a broken allreduce") {
 
   SECTION("a contribution left out") {
     sum.inputs.pop_back();
+    --sum.contributions;
     fault = "lacks a contribution";
   }
   SECTION("a contribution twice") {
     sum.inputs[0] = sum.inputs[1];
     fault = "counts a contribution twice";
+  }
+  SECTION("a wrong weight for an average") {
+    ++receive.contributions;
+    fault = "miscounts the inputs";
   }
   SECTION("another order on one member") {
     std::swap(sum.inputs[0], sum.inputs[2]);
