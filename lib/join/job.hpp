@@ -25,7 +25,7 @@ struct Job {
   CostModel costs;
   /// The most ranks of this job that share one processor core, on any machine; at least 1.
   int crowding = 1;
-  int cores_per_rank = 1;  ///< The fewest cores that any rank has to itself; at least 1.
+  int threads = 1;  ///< The most that this rank gives to bulk work.
   std::unique_ptr<transport::Connector> connector;
   /// Set if the management network must carry data although this far faster port has a cable.
   std::string idle_port = {};

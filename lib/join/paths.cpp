@@ -67,25 +67,19 @@ Medium PathFinder::medium_of(const LinkSpec& link) const {
   return works ? Medium::Rdma : Medium::Tcp;
 }
 
-CostModel PathFinder::costs() const {
+Carrier PathFinder::carrier() const {
   const bool fabric_on_sockets =
       settings_.transport == control::TransportKind::Fabric &&
       (settings_.provider == "tcp" ||
        std::all_of(survey_.ports.begin(), survey_.ports.end(),
                    [](const discovery::Port& port) { return !port.rdma_active; }));
-  const bool sockets =
-      fabric_on_sockets ||
-      std::any_of(network_.links.begin(), network_.links.end(), [&](const LinkSpec& link) {
-        return !link.standby && medium_of(link) == Medium::Tcp;
-      });
-  CostModel costs;
-  if (sockets) {
-    costs.hop_ns = costs.local_ns = 3000;
-    costs.relay_ns = 2000;
-    costs.frame_ns = 8000;
-    costs.kib_ns = 150;
-  }
-  return costs;
+  const auto uses = [&](Medium medium) {
+    return std::any_of(network_.links.begin(), network_.links.end(), [&](const LinkSpec& link) {
+      return !link.standby && medium_of(link) == medium;
+    });
+  };
+  if (fabric_on_sockets || uses(Medium::Tcp)) return Carrier::Sockets;
+  return uses(Medium::Rdma) ? Carrier::Rdma : Carrier::SharedMemory;
 }
 
 Listening PathFinder::listen(ConnectorSetup& setup) const {

@@ -1,9 +1,9 @@
 // Which transport each link uses, and by which addresses.
 #pragma once
 
-#include "algorithms/planner.hpp"
 #include "lib/discovery/wiring.hpp"
 #include "lib/join/link_connector.hpp"
+#include "lib/join/processor_rates.hpp"
 
 namespace meshccl::join {
 
@@ -27,7 +27,7 @@ class PathFinder {
 
   Medium medium_of(const LinkSpec& link) const;
   /// The same on every rank.
-  CostModel costs() const;
+  Carrier carrier() const;
   /// Opens the listeners of `setup.rank` into `setup`.
   Listening listen(ConnectorSetup& setup) const;
   /// Fills in `setup.paths`, given every rank's listeners.

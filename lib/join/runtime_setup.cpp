@@ -7,11 +7,7 @@
 namespace meshccl::join {
 
 runtime::Setup runtime_setup(Job job) {
-  // A DGX Spark has four devices, and each gets a thread.
-  constexpr int kUsualThreads = 4;
   const control::Settings& settings = job.settings;
-  const int threads =
-      settings.threads > 0 ? settings.threads : std::min(job.cores_per_rank, kUsualThreads);
   std::vector<std::string> ports;
   for (const LinkId id : job.network->links_of[job.rank]) {
     const LinkSpec& link = job.network->links[id];
@@ -25,7 +21,7 @@ runtime::Setup runtime_setup(Job job) {
           // A rank that shares its core with many others may not run for long.
           .peer_timeout = settings.peer_timeout * std::max(1, job.crowding / 3),
           .shares_core = job.crowding > 1,
-          .helper_threads = threads - 1,
+          .helper_threads = job.threads - 1,
           .place_helper = [ports] { move_thread_near(ports); },
           .trace_folder = settings.trace,
           .log = job.log,
