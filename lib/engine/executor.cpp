@@ -19,6 +19,14 @@ void copy_unless_same(void* to, const void* from, std::size_t bytes) {
   if (to != from) os::copy_payload(to, from, bytes);
 }
 
+[[gnu::always_inline]] inline void run_reduction(const ResolvedProgram::Action& step,
+                                                 const Arguments& call, void* out,
+                                                 std::span<const void* const> inputs,
+                                                 std::size_t count) {
+  if (!step.weights.empty()) return reduce::average(out, inputs, step.weights, count, call.type);
+  reduce::reduce(out, inputs, count, call.type, call.reduction.op, step.divisor);
+}
+
 // Grants and acknowledgements are sent this many tiles apart.
 std::uint32_t stride_of(std::uint32_t window) { return std::max(1U, window / 4); }
 
@@ -75,10 +83,7 @@ void Executor::receive_in_exchange(std::uint32_t bytes, int member, const std::b
   if (--missing_inputs_ > 0) return keep_input(bytes, member, payload);
   inputs_[member] = payload;
   base_ = tile_count_;
-  if (bytes > 0) {
-    reduce::reduce(call.output, inputs_, call.count, call.type, call.reduction.op,
-                   program_->divisor);
-  }
+  if (bytes > 0) run_reduction(program_->actions.back(), call, call.output, inputs_, call.count);
 }
 
 [[gnu::noinline]] void Executor::keep_input(std::size_t bytes, int member,
@@ -171,7 +176,7 @@ void Executor::load(Tile& tile, std::uint32_t action) {
     std::byte* aside = tile.scratch + step.buffer;
     if (program_->scales) {
       reduce::scale(aside, value.data, value.bytes / element_size_, call.type,
-                    call.reduction.op == ReduceOp::Avg ? program_->factor : call.reduction.scalar);
+                    call.reduction.scalar);
     } else {
       copy_unless_same(aside, value.data, value.bytes);
     }
@@ -191,8 +196,7 @@ void Executor::combine(Tile& tile, std::uint32_t action) {
     std::array<const void*, kMaxRanks> inputs;
     std::size_t count = 0;
     for (const std::uint32_t input : step.inputs) inputs[count++] = tile.values[input].data + from;
-    reduce::reduce(home + from, {inputs.data(), count}, (to - from) / element_size_, call.type,
-                   call.reduction.op, step.store ? program_->divisor : 1.0);
+    run_reduction(step, call, home + from, {inputs.data(), count}, (to - from) / element_size_);
   };
   channel::Workers* workers = members_.endpoint().workers();
   if (workers != nullptr && value.bytes >= 2 * kWorkerShareBytes) {

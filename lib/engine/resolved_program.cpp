@@ -1,9 +1,9 @@
 #include "lib/engine/resolved_program.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "algorithms/names.hpp"
+#include "lib/reduce/reduce.hpp"
 
 namespace meshccl::engine {
 namespace {
@@ -42,16 +42,15 @@ bool is_exchange(const ResolvedProgram& program, int self, std::size_t members) 
   });
 }
 
-void choose_scaling(ResolvedProgram& program, const Arguments& call, bool rank_order, int size) {
-  program.scales = call.reduction.op == ReduceOp::PreMulSum;
-  if (call.reduction.op != ReduceOp::Avg) return;
-  // A partial sum travels in the narrow type, where it could overflow though the mean does not.
-  // Scaling by a power of two prevents that, and changes no bit but those of subnormals.
-  program.scales =
-      !rank_order && (call.type == DataType::Float16 || call.type == DataType::Float8e4m3 ||
-                      call.type == DataType::Float8e5m2);
-  if (program.scales) program.factor = 1.0 / std::bit_ceil(static_cast<unsigned>(size));
-  program.divisor = size * program.factor;
+// A wide type is summed, and divided at the end. A partial sum of a narrow one could overflow, so
+// each of its steps forms the mean of what it has.
+void make_average(Action& action, const Program& program, DataType type, int size) {
+  if (!reduce::is_narrow_float(type)) {
+    action.divisor = action.store ? size : 1;
+    return;
+  }
+  for (const std::uint32_t input : action.inputs)
+    action.weights.push_back(program.steps[input].contributions);
 }
 
 // The planner's tiling leaves no room for scaled inputs. All members must use the same tile, so it
@@ -61,7 +60,7 @@ void make_room_for_scaling(Tiling& tiling, const Arguments& call, int size) {
   if (tiling.window == 1) tiling.tile_elements = (tiling.tile_elements + 1) / 2;
   const std::size_t input_bytes = size_of(call.type) * blocks_in_size(call.collective, size);
   tiling.tile_elements =
-      std::min<std::uint64_t>(tiling.tile_elements, kMaxScratchBytes / 4 / input_bytes);
+      std::min<std::uint64_t>(tiling.tile_elements, tiling.scratch_limit / 4 / input_bytes);
 }
 
 void lay_out_scratch(ResolvedProgram& resolved, const Program& program, const Arguments& call) {
@@ -106,6 +105,8 @@ ResolvedProgram::ResolvedProgram(const Choice& choice, const Arguments& argument
     Action& action = actions.emplace_back(
         Action{step.kind, step.store, stage, step.chunk, step.peer, in, out, step.inputs});
     for (const std::uint32_t input : step.inputs) actions[input].consumers.push_back(index);
+    if (arguments.reduction.op == ReduceOp::Avg)
+      make_average(action, program, arguments.type, members.size());
     for (const Send& send : step.sends) {
       auto& channel = members.endpoint().channel(members.ranks()[send.peer], lane, send.route);
       action.targets.push_back({&channel, send.peer, static_cast<std::uint16_t>(send.step)});
@@ -117,11 +118,11 @@ ResolvedProgram::ResolvedProgram(const Choice& choice, const Arguments& argument
         {arguments.count, std::max(in, 0) * arguments.count, std::max(out, 0) * arguments.count});
   }
 
-  choose_scaling(*this, arguments, choice.plan->rank_order, members.size());
+  scales = arguments.reduction.op == ReduceOp::PreMulSum;
   if (scales && !tiling.eager) make_room_for_scaling(tiling, arguments, members.size());
   lay_out_scratch(*this, program, arguments);
   // Unlike the tile, the window may differ from member to member.
-  const std::size_t fitting = kMaxScratchBytes / std::max<std::size_t>(scratch_bytes, 1);
+  const std::size_t fitting = tiling.scratch_limit / std::max<std::size_t>(scratch_bytes, 1);
   tiling.window = static_cast<std::uint32_t>(std::clamp<std::size_t>(fitting, 1, tiling.window));
 
   const bool reduces_all =

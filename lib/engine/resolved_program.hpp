@@ -25,7 +25,9 @@ struct ResolvedProgram {
     int from_block, into_block;  ///< Whose block of the input, and of the output; -1 for all of it.
     std::vector<std::uint32_t> inputs, consumers;
     std::vector<Target> targets;
-    std::size_t buffer = 0;  ///< Its offset in a tile's scratch, if it needs any.
+    std::size_t buffer = 0;                   ///< Its offset in a tile's scratch, if it needs any.
+    double divisor = 1;                       ///< For the last step of an average.
+    std::vector<std::uint16_t> weights = {};  ///< By input, if it is a step of a narrow average.
   };
 
   /// Where an action's block lies in the caller's buffers, in elements.
@@ -47,8 +49,7 @@ struct ResolvedProgram {
   Signature signature;
   std::size_t scratch_bytes = 0;  ///< What one tile needs.
 
-  bool scales = false;             ///< Every input is multiplied into scratch before it is used.
-  double factor = 1, divisor = 1;  ///< An average multiplies each input, and divides each result.
+  bool scales = false;  ///< Every input is multiplied into scratch before it is used.
 
   /// If the call is an exchange, this has a target for every other member. An exchange is an eager
   /// allreduce in which each member sends all its input to all, and reduces in the members' order.

@@ -16,6 +16,8 @@ struct Fold {
   ReduceOp op;
   Finish finish = Finish::Nothing;
   double operand = 1;
+  /// If set, each input is first multiplied by its weight. Only narrow floats have weights.
+  const float* weights = nullptr;
 };
 
 /// The reference, one element at a time, from element `first` on.

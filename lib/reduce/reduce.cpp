@@ -1,5 +1,7 @@
 #include "lib/reduce/reduce.hpp"
 
+#include <array>
+
 #include "lib/os/copy.hpp"
 #include "lib/reduce/fold.hpp"
 
@@ -77,6 +79,21 @@ void reduce(void* out, std::span<const void* const> inputs, std::size_t count, D
   Fold fold{out, inputs.data(), inputs.size(), count, type, op, Fold::Finish::Nothing, divisor};
   if (divisor != 1) fold.finish = Fold::Finish::Divide;
   fold_fastest(fold);
+}
+
+void average(void* out, std::span<const void* const> inputs, std::span<const std::uint16_t> counts,
+             std::size_t count, DataType type) {
+  // The weights add up to at most 1, so that bf16 cannot overflow fp32. Every product is exact,
+  // even that of the least subnormal.
+  constexpr int kMostValues = 256;
+  std::array<float, kMostValues> weights;
+  double total = 0;
+  for (std::size_t k = 0; k < counts.size(); ++k) {
+    total += weights[k] = static_cast<float>(counts[k]) / kMostValues;
+  }
+  const DefaultFloatMode mode;
+  fold_fastest({out, inputs.data(), inputs.size(), count, type, ReduceOp::Sum, Fold::Finish::Divide,
+                total, weights.data()});
 }
 
 void scale(void* out, const void* in, std::size_t count, DataType type, double factor) {

@@ -20,6 +20,19 @@ bool can_reduce(DataType type, ReduceOp op);
 void reduce(void* out, std::span<const void* const> inputs, std::size_t count, DataType type,
             ReduceOp op, double divisor = 1.0);
 
+/// Whether it is a float of fewer bits than fp32.
+constexpr bool is_narrow_float(DataType type) {
+  using enum DataType;
+  return type == Float16 || type == Bfloat16 || type == Float8e4m3 || type == Float8e5m2;
+}
+
+/// For narrow floats: out[i] is the mean of the inputs, where input k is itself the mean of
+/// `counts[k]` values. The counts add up to at most 256. Unlike a partial sum, a partial mean
+/// neither overflows nor underflows, and the mean of equal values is exactly that value. The rest
+/// is as in reduce().
+void average(void* out, std::span<const void* const> inputs, std::span<const std::uint16_t> counts,
+             std::size_t count, DataType type);
+
 /// out[i] = in[i] * factor. `out` may equal `in`. As in PyTorch, floats up to fp32 are multiplied
 /// in fp32. Integers wrap under a whole factor; under any other they round to nearest and saturate.
 void scale(void* out, const void* in, std::size_t count, DataType type, double factor);

@@ -98,12 +98,21 @@ T finish_element(T value, Fold::Finish finish, double operand) {
   }
 }
 
+template <class Format>
+typename Format::Wide input_at(const Fold& fold, std::size_t input, std::size_t index) {
+  const auto value = element_at<Format>(fold.inputs[input], index);
+  if constexpr (sizeof value > sizeof(typename Format::Stored)) {
+    if (fold.weights != nullptr) return value * fold.weights[input];
+  }
+  return value;
+}
+
 template <class Format, ReduceOp Op>
 [[gnu::noinline]] void fold_elements(const Fold& fold, std::size_t first) {
   for (std::size_t i = first; i < fold.count; ++i) {
-    auto value = element_at<Format>(fold.inputs[0], i);
+    auto value = input_at<Format>(fold, 0, i);
     for (std::size_t k = 1; k < fold.input_count; ++k) {
-      const auto next = element_at<Format>(fold.inputs[k], i);
+      const auto next = input_at<Format>(fold, k, i);
       if constexpr (std::is_floating_point_v<decltype(value)>) {
         value = combine_floats<Op>(value, next);
       } else {

@@ -181,19 +181,31 @@ HWY_INLINE Vector<T> combine(Vector<T> a, Vector<T> b) {
   if constexpr (Op == BitXor) return hn::Xor(a, b);
 }
 
+template <class Codec, ReduceOp Op, std::size_t Blocks>
+HWY_INLINE void load_blocks(const Fold& fold, std::size_t input, std::size_t at,
+                            Vector<typename Codec::Wide>* parts) {
+  const auto* from = static_cast<const std::uint8_t*>(fold.inputs[input]) + at;
+#pragma GCC unroll 8
+  for (std::size_t b = 0; b < Blocks; ++b)
+    Codec::load(from + b * Codec::kBytes, parts + b * Codec::kParts);
+  if constexpr (Op == ReduceOp::Sum &&
+                !std::is_base_of_v<PlainCodec<typename Codec::Wide>, Codec>) {
+    if (fold.weights == nullptr) return;
+    const Vector<float> weight = hn::Set(kFloats, fold.weights[input]);
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < Blocks * Codec::kParts; ++i) parts[i] = hn::Mul(parts[i], weight);
+  }
+}
+
 /// Folds `Blocks` blocks at byte `at`. Every input is read before anything is written.
 template <class Codec, ReduceOp Op, std::size_t Blocks>
 HWY_INLINE void fold_blocks(const Fold& fold, std::size_t at) {
   using T = typename Codec::Wide;
   constexpr std::size_t kParts = Codec::kParts, kBytes = Codec::kBytes;
   Vector<T> sums[Blocks * kParts], next[Blocks * kParts];
-  const auto* input = static_cast<const std::uint8_t*>(fold.inputs[0]) + at;
-#pragma GCC unroll 8
-  for (std::size_t b = 0; b < Blocks; ++b) Codec::load(input + b * kBytes, sums + b * kParts);
+  load_blocks<Codec, Op, Blocks>(fold, 0, at, sums);
   for (std::size_t k = 1; k < fold.input_count; ++k) {
-    input = static_cast<const std::uint8_t*>(fold.inputs[k]) + at;
-#pragma GCC unroll 8
-    for (std::size_t b = 0; b < Blocks; ++b) Codec::load(input + b * kBytes, next + b * kParts);
+    load_blocks<Codec, Op, Blocks>(fold, k, at, next);
 #pragma GCC unroll 8
     for (std::size_t i = 0; i < Blocks * kParts; ++i) sums[i] = combine<Op, T>(sums[i], next[i]);
   }
@@ -326,7 +338,7 @@ std::size_t fold_vectors(const Fold& fold) { return simd::fold_type(fold); }
 
 #else
 
-bool meshccl::has_vector_unit() { return false; }
-std::size_t meshccl::fold_vectors(const Fold& /*fold*/) { return 0; }
+bool meshccl::reduce::has_vector_unit() { return false; }
+std::size_t meshccl::reduce::fold_vectors(const Fold& /*fold*/) { return 0; }
 
 #endif

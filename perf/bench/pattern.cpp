@@ -45,6 +45,19 @@ std::uint64_t encode_float(double value, DataType type) {
          (static_cast<std::uint64_t>(exponent - lowest) << mantissa) + significand;
 }
 
+// For floats of one or two bytes. Infinities and NaNs come out as very large numbers.
+double decode_float(const std::byte* element, DataType type) {
+  const int width = 8 * static_cast<int>(size_of(type)), mantissa = mantissa_bits(type);
+  int bits = 0;
+  std::memcpy(&bits, element, size_of(type));
+  const int magnitude = bits % (1 << (width - 1));
+  const int above_lowest = std::max((magnitude >> mantissa) - 1, 0);
+  const int lowest = 2 - (1 << (width - mantissa - 2));
+  const double value =
+      std::ldexp(magnitude - (above_lowest << mantissa), lowest + above_lowest - mantissa);
+  return magnitude == bits ? value : -value;
+}
+
 // Chooses whole numbers so small that no partial result is rounded, or wraps before a division.
 class ExactReduction {
  public:
@@ -68,7 +81,18 @@ class ExactReduction {
                       : encode(result / ranks_);
   }
 
+  // The mean of k inputs is off by up to half the last place of the largest input, and makes up
+  // k / n of the result. At worst every k from 2 to n occurs, and the expected mean is rounded too.
+  double tolerance() const {
+    if (op_ != ReduceOp::Avg || !is_float() || size_of(type_) > 2 || ranks_ <= 2) return 0;
+    // No mean lies above the largest input, so one that is a power of two sets no last place.
+    const int exponent = std::ilogb(static_cast<double>(largest_addend()) * 0.999);
+    return std::ldexp(0.5, exponent - mantissa_bits(type_)) * (ranks_ + 3) / 2;
+  }
+
  private:
+  std::int64_t largest_addend() const { return std::max<std::int64_t>(1, limit_ / ranks_); }
+
   static ReduceOp logical(ReduceOp op) {
     if (op == ReduceOp::Sum || op == ReduceOp::Max) return ReduceOp::BitOr;
     return op == ReduceOp::Prod || op == ReduceOp::Min ? ReduceOp::BitAnd : op;
@@ -105,7 +129,7 @@ class ExactReduction {
       case ReduceOp::BitXor:
         return bits;
       default:
-        return turn < limit_ ? within(random, std::max<std::int64_t>(1, limit_ / ranks_)) : 0;
+        return turn < limit_ ? within(random, largest_addend()) : 0;
     }
   }
 
@@ -152,7 +176,8 @@ Reduction reduction_for(ReduceOp op, int rank) {
 
 template <class BitsAt>
 Pattern::Pattern(DataType type, std::size_t count, BitsAt bits_at)
-    : element_size_(size_of(type)),
+    : type_(type),
+      element_size_(size_of(type)),
       bytes_(count * element_size_),
       period_(std::min(count, kPeriod) * element_size_) {
   static_assert(std::endian::native == std::endian::little);
@@ -176,7 +201,9 @@ Pattern Pattern::contribution(DataType type, std::size_t count, std::uint64_t se
 Pattern Pattern::reduced(DataType type, std::size_t count, std::uint64_t seed, ReduceOp op,
                          int ranks) {
   const ExactReduction reduction(type, seed, op, ranks);
-  return {type, count, [&](std::size_t index) { return reduction.result_bits(index); }};
+  Pattern pattern(type, count, [&](std::size_t index) { return reduction.result_bits(index); });
+  pattern.tolerance_ = reduction.tolerance();
+  return pattern;
 }
 
 void Pattern::fill(std::byte* data) const {
@@ -191,13 +218,18 @@ void Pattern::poison(std::byte* data) const {
   inverse.fill(data);
 }
 
+bool Pattern::is_near(const std::byte* found, const std::byte* wanted) const {
+  if (tolerance_ == 0) return std::memcmp(found, wanted, element_size_) == 0;
+  return std::abs(decode_float(found, type_) - decode_float(wanted, type_)) <= tolerance_;
+}
+
 std::size_t Pattern::count_wrong(const std::byte* data) const {
   std::size_t wrong = 0;
   for (std::size_t at = 0; at < bytes_; at += period_.size()) {
     const std::size_t length = std::min(period_.size(), bytes_ - at);
     if (std::memcmp(data + at, period_.data(), length) == 0) continue;
     for (std::size_t i = 0; i < length; i += element_size_) {
-      wrong += std::memcmp(data + at + i, &period_[i], element_size_) != 0;
+      wrong += is_near(data + at + i, &period_[i]) ? 0 : 1;
     }
   }
   return wrong;

@@ -1,4 +1,5 @@
-// Test data that differs by rank and position, and whose reduction is exact in any order.
+// Test data that differs by rank and position, and whose reduction is exact in any order. Only an
+// average of narrow floats is not, since its partial means are rounded.
 #pragma once
 
 #include <cstdint>
@@ -28,13 +29,17 @@ class Pattern {
   void fill(std::byte* data) const;
   /// Writes bytes that all differ from the pattern's.
   void poison(std::byte* data) const;
-  /// The number of elements that differ from the pattern's.
+  /// The number of elements that differ from the pattern's by more than rounding can explain.
   std::size_t count_wrong(const std::byte* data) const;
 
  private:
   template <class BitsAt>
   Pattern(DataType type, std::size_t count, BitsAt bits_at);
 
+  bool is_near(const std::byte* found, const std::byte* wanted) const;
+
+  DataType type_;
+  double tolerance_ = 0;
   std::size_t element_size_;
   std::size_t bytes_;
   std::vector<std::byte> period_;

@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "algorithms/names.hpp"
 #include "tests/engine/workload.hpp"
 #include "tests/support/catch.hpp"
@@ -82,6 +84,48 @@ TEST_CASE("a mean of large fp16 values does not overflow on the way") {
   }
   cluster.finish();
   for (const auto& result : data) CHECK(result == std::vector<std::uint16_t>(9, 0x7a30));
+}
+
+TEST_CASE("the average of equal narrow floats is that value, under every algorithm") {
+  const std::string shape = GENERATE("triangle", "line:4", "switch:6", "random:7:2");
+  const Algorithm algorithm = GENERATE(from_range(std::begin(kAlgorithms), std::end(kAlgorithms)));
+  SimCluster cluster(shape, {.planning = {algorithm}});
+  const auto size = static_cast<std::size_t>(cluster.size());
+  using enum DataType;
+  // The second is the code of the largest number.
+  for (const auto& entry : {std::pair(Float8e4m3, 0x7eU),
+                            {Float8e5m2, 0x7bU},
+                            {Float16, 0x7bffU},
+                            {Bfloat16, 0x7f7fU}}) {
+    const DataType type = entry.first;
+    const std::size_t width = size_of(type);
+    for (const std::size_t count : {4 * size, 300 * size}) {
+      std::vector<std::byte> given(count * width);
+      for (std::size_t i = 0; i < count; ++i) {
+        // It starts with the least subnormal and the largest number, and signs alternate in pairs.
+        const std::size_t low = (1 + i / 2 * 29) % (entry.second + 1);
+        const std::size_t code =
+            (i % 2 == 0 ? low : entry.second - i / 2 % 64) | (i / 2 % 2) << (8 * width - 1);
+        std::memcpy(&given[i * width], &code, width);
+      }
+      std::vector<std::vector<std::byte>> all(size, given),
+          own(size, std::vector<std::byte>(given.size() / size));
+      for (Rank rank = 0; rank < cluster.size(); ++rank) {
+        const Buffer buffer{all[rank].data(), count, type};
+        cluster.start(rank, Call::all_reduce(buffer, buffer, ReduceOp::Avg));
+        cluster.start(rank,
+                      Call::reduce_scatter({given.data(), count, type},
+                                           {own[rank].data(), count / size, type}, ReduceOp::Avg));
+      }
+      cluster.finish();
+      CAPTURE(shape, name_of(algorithm), name_of(type), count);
+      for (std::size_t rank = 0; rank < size; ++rank) {
+        CHECK((all[rank] == given));
+        CHECK(std::memcmp(own[rank].data(), &given[rank * own[rank].size()], own[rank].size()) ==
+              0);
+      }
+    }
+  }
 }
 
 TEST_CASE("a premultiplied sum takes each rank's own scalar") {

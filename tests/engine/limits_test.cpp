@@ -91,7 +91,7 @@ TEST_CASE("a scaled call keeps to the scratch limit, with the same tile on every
         .collective = collective, .type = DataType::Float16, .reduction = op, .count = 1 << 28};
     std::array<std::uint64_t, 2> tiles{};
     for (const Rank rank : {0, 1}) {
-      CHECK(scratch_of(shape, call, rank, algorithm, &tiles[rank]) <= kMaxScratchBytes);
+      CHECK(scratch_of(shape, call, rank, algorithm, &tiles[rank]) <= kUsualScratchBytes);
     }
     CHECK(tiles[0] == tiles[1]);
   }

@@ -1,6 +1,7 @@
 #include "lib/reduce/reduce.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cfenv>
 #include <cmath>
 #include <cstring>
@@ -164,6 +165,40 @@ TEST_CASE("narrow floats are rounded once, after all the inputs") {
   CHECK(reduced<std::uint16_t>(Float16, Avg, {0x7bff, 0x7bff}, 2) == 0x7bff);
   CHECK(reduced<float>(Float32, Sum, {1e8F, 1, -1e8F}) == 0);
   CHECK(reduced<float>(Float32, Sum, {1e8F, -1e8F, 1}) == 1);
+}
+
+TEST_CASE("an average of narrow floats weighs its inputs, and keeps equal values, for every code") {
+  std::mt19937 random(3);
+  for (const Definition& format : kDefinitions) {
+    constexpr std::size_t kCount = 1 << 16;
+    const std::size_t size = size_of(format.type);
+    const auto mean = [&](const Bytes& x, const Bytes& y, std::array<std::uint16_t, 2> counts,
+                          std::size_t piece) {
+      Bytes out(x.size());
+      for (std::size_t at = 0; at < out.size(); at += piece * size) {
+        average(&out[at], std::array<const void*, 2>{&x[at], &y[at]}, counts, piece, format.type);
+      }
+      return out;
+    };
+    Bytes a(kCount * size), b = a, weighed = a, kept = a;
+    for (unsigned i = 0; i < kCount; ++i) {
+      const unsigned other = size == 1 ? i >> 8 : (i ^ (random() & 0x81ff));
+      const double value = format.value(i % (2 * format.sign));
+      const unsigned expected = format.nearest((5 * value + 2 * format.value(other)) / 7);
+      const unsigned same = format.nearest(value);
+      std::memcpy(&a[i * size], &i, size);
+      std::memcpy(&b[i * size], &other, size);
+      std::memcpy(&weighed[i * size], &expected, size);
+      std::memcpy(&kept[i * size], &same, size);
+    }
+    // Pieces of one element go to the scalar code.
+    for (const std::size_t piece : {kCount, std::size_t{1}}) {
+      CAPTURE(format.type, piece);
+      CHECK((mean(a, b, {5, 2}, piece) == weighed));
+      CHECK((mean(a, a, {254, 1}, piece) == kept));
+      CHECK((mean(a, a, {3, 3}, piece) == kept));
+    }
+  }
 }
 
 TEST_CASE("NaNs and zeroes do not depend on the order of the inputs") {
