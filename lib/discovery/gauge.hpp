@@ -10,6 +10,10 @@ namespace meshccl::discovery {
 inline constexpr Speed kTooFastToTell = ~Speed{0};
 inline constexpr int kLargestProbe = 16384;
 
+/// Readings of one speed differ by up to 4%.
+constexpr Speed nearly(Speed speed) { return speed - speed / 25; }
+constexpr bool is_clearly_below(Speed speed, Speed other) { return speed < nearly(other); }
+
 struct PathReading {
   std::uint32_t latency_ns = 0;
   int largest_packet = 0;  ///< 0 if nothing was answered.

@@ -13,9 +13,6 @@ void fields(Codec& codec, PathReading& value) {
 
 namespace {
 
-Speed nearly(Speed speed) { return speed - speed / 25; }
-bool is_clearly_below(Speed speed, Speed other) { return speed < nearly(other); }
-
 std::vector<Flow> flows_with_addresses(const Survey& survey) {
   std::vector<Flow> flows = sample_flows(survey);
   std::erase_if(flows,
@@ -79,8 +76,12 @@ class SpeedSurvey {
     const std::vector<Speed> totals = run(trials);
     for (std::size_t i = 0; i < trials.size(); ++i) {
       if (totals[i] == 0 || !is_clearly_below(totals[i], uncapped_speed(trials[i]))) continue;
-      Speed& cap = survey_.hosts[survey_.ports[trials[i].front().from].host].cap = totals[i];
-      for (const Flow& flow : trials[i]) cap = std::max(cap, uncapped_speed({flow}));
+      Host& host = survey_.hosts[survey_.ports[trials[i].front().from].host];
+      host.cap = totals[i];
+      for (const Flow& flow : trials[i]) {
+        host.cap = std::max(host.cap, uncapped_speed({flow}));
+        host.capped.push_back(flow.from);
+      }
     }
   }
 

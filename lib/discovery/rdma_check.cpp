@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "lib/discovery/gauge.hpp"
 #include "lib/discovery/rdma_trial.hpp"
 #include "lib/discovery/schedule.hpp"
 
@@ -62,7 +63,7 @@ std::vector<Flow> rdma_flows(const Survey& survey) {
 class RdmaChecker {
  public:
   RdmaChecker(control::Meeting& meeting, transport::RdmaTransport* rdma, Survey& survey)
-      : meeting_(meeting), rdma_(rdma), survey_(survey), fast_(survey.ports.size()) {}
+      : meeting_(meeting), rdma_(rdma), survey_(survey) {}
 
   /// Returns the flows that worked.
   std::vector<Flow> try_flows(const std::vector<Flow>& flows, std::chrono::milliseconds limit) {
@@ -117,18 +118,6 @@ class RdmaChecker {
       join_segments(survey_, pairs);
       for (const Flow& flow : wanted) {
         if (joined.count(flow) != 0) done.insert(flow.from);
-      }
-    }
-  }
-
-  // A reading stands only if it is far below what is expected, and no processor was the limit.
-  void override_speeds() {
-    for (PortId id = 0; id < static_cast<PortId>(survey_.ports.size()); ++id) {
-      Port& port = survey_.ports[id];
-      if (port.rdma_works) port.rdma_trouble.clear();
-      if (port.rdma_measured != 0 && !fast_[id] && port.measured == 0 &&
-          port.rdma_measured * 5 < survey_.expected_speed(id) * 4) {
-        port.measured = port.rdma_measured;
       }
     }
   }
@@ -235,7 +224,7 @@ class RdmaChecker {
           port.rdma_works ? std::min(port.latency_ns, lead.latency_ns) : lead.latency_ns;
       port.rdma_works = true;
       port.rdma_measured = std::max(port.rdma_measured, lead.speed);
-      if (!lead.waited || !follow.waited) fast_[id] = true;
+      if (!lead.waited || !follow.waited) port.rdma_outran_processor = true;
     }
     return works;
   }
@@ -245,7 +234,6 @@ class RdmaChecker {
   Survey& survey_;
   bool rehearsed_ = false;
   std::string memory_trouble_;
-  std::vector<bool> fast_;  ///< By port: a processor was the limit in one of its trials.
 };
 
 }  // namespace
@@ -255,11 +243,35 @@ transport::EndpointRequest endpoint_on(const Port& port, os::IpAddress address) 
   return {port.name, address.text(), port.rdma_active ? port.rdma_device : "", port.rdma_number};
 }
 
+void apply_rdma_readings(Survey& survey) {
+  for (PortId id = 0; id < static_cast<PortId>(survey.ports.size()); ++id) {
+    Port& port = survey.ports[id];
+    if (port.rdma_measured == 0) continue;
+    // What held the packets back lies in the kernel, which RDMA does not cross.
+    if (port.measured != 0 && is_clearly_below(port.measured, port.rdma_measured)) {
+      port.measured = 0;
+      Host& host = survey.hosts[port.host];
+      if (std::count(host.capped.begin(), host.capped.end(), id) != 0) {
+        host.cap = 0;
+        host.capped.clear();
+      }
+    }
+    // A short trial falls a little short of the cable, so only a reading far below counts.
+    const Speed believed = port.measured != 0 ? port.measured : survey.expected_speed(id);
+    if (believed == 0 || (!port.rdma_outran_processor && port.rdma_measured * 5 < believed * 4)) {
+      port.measured = port.rdma_measured;
+    }
+  }
+}
+
 void check_rdma(control::Meeting& meeting, transport::RdmaTransport* rdma, Survey& survey) {
   RdmaChecker checker(meeting, rdma, survey);
   checker.try_flows(rdma_flows(survey), kRdmaTrialLimit);
   checker.find_infiniband();
-  checker.override_speeds();
+  for (Port& port : survey.ports) {
+    if (port.rdma_works) port.rdma_trouble.clear();
+  }
+  apply_rdma_readings(survey);
 }
 
 }  // namespace meshccl::discovery

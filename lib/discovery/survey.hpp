@@ -45,6 +45,7 @@ struct Port {
   Speed rdma_measured = 0;       ///< Whatever the limit was.
   std::uint32_t latency_ns = 0;  ///< One way, to the ports that it reaches.
   bool rdma_works = false;
+  bool rdma_outran_processor = false;  ///< If so, `rdma_measured` is only a lower limit.
   std::string rdma_trouble;
 };
 
@@ -66,7 +67,8 @@ struct Host {
   os::IpAddress management;
   std::uint64_t machine = 0;  ///< Equal for hosts that share a kernel, and so its cores.
   int cores = 1;
-  Speed cap = 0;
+  Speed cap = 0;  ///< What the ports in `capped` carry together; 0 if they showed no limit.
+  std::vector<PortId> capped;
 
   Rank leader() const { return seats.front().rank; }
 };

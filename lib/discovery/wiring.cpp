@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "topology/disjoint_sets.hpp"
 #include "topology/units.hpp"
@@ -59,6 +60,7 @@ class WiringAssembler {
     set_latencies();
     name_twins();
     choose_standby();
+    for (int host = 0; host < static_cast<int>(survey_.hosts.size()); ++host) narrow_cap(host);
     return std::move(wiring_);
   }
 
@@ -252,6 +254,33 @@ class WiringAssembler {
       cable.standby = connected;
       wiring_.add(cable, {{port, kNoPort}, true});
     }
+  }
+
+  // A limit says nothing of the ports that were not tried with it, such as one too fast to measure.
+  // If the host plans on any of those, the limit becomes a bus that only the others share.
+  void narrow_cap(int host) {
+    Node& node = topology_.nodes[host];
+    const std::vector<PortId>& capped = survey_.hosts[host].capped;
+    std::vector<CableEnd*> behind;
+    bool has_others = false;
+    for (std::size_t cable = 0; cable < topology_.cables.size(); ++cable) {
+      for (const int side : {0, 1}) {
+        CableEnd& end = topology_.cables[cable].ends[side];
+        if (end.node != host) continue;
+        if (std::count(capped.begin(), capped.end(), wiring_.ends[cable].ports[side]) != 0) {
+          behind.push_back(&end);
+        } else if (!topology_.cables[cable].standby) {
+          has_others = true;
+        }
+      }
+    }
+    if (!has_others || behind.empty()) return;
+    int parent = behind[0]->bus;
+    for (CableEnd* end : behind) {
+      if (end->bus != parent) parent = kNoBus;
+      end->bus = static_cast<int>(node.buses.size());
+    }
+    node.buses.push_back({"shared-limit", std::exchange(node.cap, 0), parent});
   }
 
   Speed slowest_cable() const {

@@ -1,8 +1,10 @@
 // The parts of detection that do no I/O, on made-up hosts.
 #include <set>
 
+#include "algorithms/planner.hpp"
 #include "lib/discovery/census.hpp"
 #include "lib/discovery/expect.hpp"
+#include "lib/discovery/rdma_check.hpp"
 #include "lib/discovery/reach.hpp"
 #include "lib/discovery/schedule.hpp"
 #include "tests/join/environment.hpp"
@@ -236,6 +238,59 @@ TEST_CASE("a fault on a Spark is named") {
     ports[0].rdma_device = "rocep1";
     CHECK_THAT(cluster.faults(), has_text("h0:enp1 uses TCP") && has_text("rocep1"));
   }
+}
+
+TEST_CASE("a limit holds only for the ports that showed it") {
+  MadeUpCluster cluster(2);
+  for (int host = 0; host < 2; ++host) {
+    cluster.add(host, "fast", 100, "");
+    for (const char* name : {"lan0", "lan1"}) cluster.add(host, name, 1, "").measured = kGigabit;
+  }
+  cluster.survey.hosts[0].cap = 1'250'000'000;
+  cluster.survey.hosts[0].capped = {1, 2};
+  cluster.hear({1, 4});
+  cluster.hear({2, 5});
+  const auto bound = [&] {
+    const Topology topology =
+        parse_topology(format_topology(cluster.wiring().topology), "detected");
+    return Planner(std::make_shared<Network>(build_network(topology)), {0, 1})
+        .bound(Collective::AllReduce, 0);
+  };
+  CHECK(cluster.wiring().topology.nodes[0].cap == 1'250'000'000);
+  CHECK(bound() == Approx(1.25e9));
+  cluster.hear({0, 3});
+  CHECK(cluster.wiring().topology.nodes[0].cap == 0);
+  CHECK(bound() == Approx(101.25e9));
+}
+
+TEST_CASE("a speed read over UDP does not overrule one read over RDMA") {
+  MadeUpCluster cluster = two_sparks();
+  cluster.hear({0, 1, 3, 4});
+  // Gives the planned speed of a twin, which reports 100G, and the cap, in Gbit/s.
+  const auto planned = [&](Speed udp, Speed rdma, bool outran_processor) {
+    for (const discovery::PortId id : {0, 1, 3, 4}) {
+      discovery::Port& port = cluster.survey.ports[id];
+      port.rdma_works = true;
+      port.measured = udp * kGigabit;
+      port.rdma_measured = rdma * kGigabit;
+      port.rdma_outran_processor = outran_processor;
+    }
+    cluster.survey.hosts[0].cap = udp * kGigabit * 3 / 2;
+    cluster.survey.hosts[0].capped = {0, 1};
+    discovery::apply_rdma_readings(cluster.survey);
+    const Topology topology = cluster.wiring().topology;
+    return std::array{topology.cables[0].speed / kGigabit, topology.nodes[0].cap / kGigabit};
+  };
+  using Speeds = std::array<Speed, 2>;
+  CHECK(planned(2, 92, false) == Speeds{100, 0});
+  CHECK(planned(2, 40, true) == Speeds{100, 0});
+  CHECK(planned(2, 40, false) == Speeds{40, 0});
+  CHECK(planned(0, 40, false) == Speeds{40, 0});
+  CHECK(planned(10, 5, false) == Speeds{5, 15});
+  // A reading that the processor held back, or that agrees, or none at all, refutes nothing.
+  CHECK(planned(10, 5, true) == Speeds{10, 15});
+  CHECK(planned(10, 9, false) == Speeds{10, 15});
+  CHECK(planned(10, 0, false) == Speeds{10, 15});
 }
 
 TEST_CASE("Wi-Fi and a routed management network stand by unless they are needed") {

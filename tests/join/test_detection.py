@@ -61,6 +61,22 @@ def test_a_slow_port_on_a_switch_does_not_taint_its_neighbours():
     assert speeds == pytest.approx([0.25, 0.1, 0.25], 0.02)
 
 
+def test_a_limit_on_slow_ports_is_no_cap_on_a_fast_one(tmp_path):
+    wiring = tmp_path / "wiring.toml"
+    wiring.write_text("""
+        node = [{name = "a", bus = [{name = "lan", speed = "120M"}]}, {name = "b"}]
+        link = [
+          {ends = ["a:fast", "b:fast"], speed = "100G"},
+          {ends = ["a:lan0", "b:lan0"], speed = "100M", buses = ["lan", ""]},
+          {ends = ["a:lan1", "b:lan1"], speed = "100M", buses = ["lan", ""]},
+        ]""")
+    report = doctor(str(wiring), options=["--slowdown", "1"])
+    assert sorted(cable["planned_gbps"] for cable in planned(report)) == pytest.approx(
+        [0.1, 0.1, 10], 0.02
+    )
+    assert [host["cap_gbps"] for host in report["hosts"]] == [None, None]
+
+
 def test_a_cable_that_the_processor_cannot_fill_keeps_its_reported_speed():
     assert [cable["planned_gbps"] for cable in planned(doctor("pair:2"))] == [100, 100]
 
