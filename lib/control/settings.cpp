@@ -69,6 +69,15 @@ SettingType flag_setting(bool Settings::*member) {
           [=](const Settings& settings) { return std::string(settings.*member ? "1" : "0"); }};
 }
 
+SettingType mark_setting(std::uint8_t Settings::*member, const char* name, int most) {
+  return {fmt::format("0 to {}", most),
+          [=](Settings& settings, const std::string& text) {
+            settings.*member = static_cast<std::uint8_t>(parse_whole_number(name, text, 0, most));
+            return true;
+          },
+          [=](const Settings& settings) { return std::to_string(settings.*member); }};
+}
+
 SettingType text_setting(std::string Settings::*member, const char* accepts, bool hidden = false) {
   return {accepts,
           [=](Settings& settings, const std::string& text) {
@@ -191,6 +200,11 @@ std::vector<SettingRow> setting_table() {
       {"MESHCCL_IGNORE", ignore_setting(), false, "Interfaces that are never probed or planned on"},
       {"MESHCCL_PROVIDER", provider_setting(), true,
        "The libfabric provider under MESHCCL_TRANSPORT=fabric; auto heeds FI_PROVIDER"},
+      {"MESHCCL_TRAFFIC_CLASS",
+       mark_setting(&Settings::traffic_class, "MESHCCL_TRAFFIC_CLASS", 255), false,
+       "Marks RoCE packets for a lossless switch: 4 times the DSCP, plus ECN"},
+      {"MESHCCL_SERVICE_LEVEL", mark_setting(&Settings::service_level, "MESHCCL_SERVICE_LEVEL", 15),
+       false, "InfiniBand's service level"},
       {"MESHCCL_SEND_ONLY", flag_setting(&Settings::send_only), true,
        "Uses UC queue pairs and plain sends even where verbs has more"},
       {"MESHCCL_THREADS", count_setting(&Settings::threads, "MESHCCL_THREADS", 64), false,
@@ -256,6 +270,12 @@ Settings read_settings() {
   if (settings.transport == TransportKind::Fabric && settings.provider.empty() &&
       (provider == "tcp" || provider == "verbs")) {
     settings.provider = provider;
+  }
+  if (settings.transport == TransportKind::Fabric &&
+      (settings.traffic_class != 0 || settings.service_level != 0)) {
+    throw Error(ErrorCode::InvalidArgument,
+                "only verbs can set MESHCCL_TRAFFIC_CLASS and MESHCCL_SERVICE_LEVEL; unset them, "
+                "or MESHCCL_TRANSPORT=fabric");
   }
   return settings;
 }

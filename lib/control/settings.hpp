@@ -30,6 +30,8 @@ struct Settings {
   int size = 0;                     ///< MESHCCL_SIZE
   std::vector<std::string> ignore;  ///< MESHCCL_IGNORE: patterns of interface names.
   std::string provider;             ///< MESHCCL_PROVIDER: libfabric's; empty to choose by port.
+  std::uint8_t traffic_class = 0;   ///< MESHCCL_TRAFFIC_CLASS
+  std::uint8_t service_level = 0;   ///< MESHCCL_SERVICE_LEVEL
   bool send_only = false;           ///< MESHCCL_SEND_ONLY
   int threads = 0;                  ///< MESHCCL_THREADS; 0 to choose by the cores.
   int cuda_pool = 64;               ///< MESHCCL_CUDA_POOL, in MiB.

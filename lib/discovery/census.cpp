@@ -257,7 +257,8 @@ std::shared_ptr<transport::RdmaTransport> load_rdma(const control::Settings& set
   if (settings.transport == control::TransportKind::Tcp ||
       settings.transport == control::TransportKind::Shm)
     return {};
-  return transport::load_verbs(settings.send_only);
+  return transport::load_verbs(settings.send_only,
+                               {settings.traffic_class, settings.service_level});
 }
 
 LocalHost inspect_host(const Host& host, const std::vector<RankCard>& cards,

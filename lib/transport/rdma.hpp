@@ -58,8 +58,14 @@ class RdmaTransport {
   virtual std::shared_ptr<void> register_memory(void* data, std::size_t bytes) = 0;
 };
 
+/// How packets are marked for a switch's queues. A lossless switch protects only certain marks.
+struct PacketMarks {
+  std::uint8_t traffic_class = 0;  ///< RoCE's: four times the DSCP, plus the two bits of ECN.
+  std::uint8_t service_level = 0;  ///< InfiniBand's, from 0 to 15.
+};
+
 /// Each loads its library with dlopen, and throws if that is missing.
-std::shared_ptr<RdmaTransport> load_verbs(bool force_send_only = false);
+std::shared_ptr<RdmaTransport> load_verbs(bool force_send_only = false, PacketMarks marks = {});
 /// `provider` is "tcp", "verbs", or empty for verbs where the port has it and tcp elsewhere.
 std::shared_ptr<RdmaTransport> load_fabric(const std::string& provider);
 

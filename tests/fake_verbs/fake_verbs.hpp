@@ -8,6 +8,7 @@
 //   FAKE_VERBS_INTERFACES  a pattern for fnmatch(3); by default "lo"
 //   FAKE_VERBS_REPORT      a file to which each process appends its counters, as a line of JSON
 //   FAKE_VERBS_MEMLOCK     if set, RLIMIT_MEMLOCK binds even root
+//   FAKE_VERBS_LOSSLESS    the traffic class, or InfiniBand service level, that all paths must have
 //   FAKE_VERBS_DENIED      if set, no device can be opened, as without permission
 //   FAKE_VERBS_SYSFS       a folder that stands for each device's own in sysfs
 //   FAKE_VERBS_VIRTUAL     if set, InfiniBand ports need a GRH, as virtual functions do

@@ -32,6 +32,12 @@ int set_path(QueuePair& qp, const ibv_qp_attr& path) {
       path.rq_psn >> 24 != 0) {
     return violation("a path has a bad port, MTU or packet number");
   }
+  if (address.sl > 15) return violation("a service level has more than four bits");
+  const char* lossless = std::getenv("FAKE_VERBS_LOSSLESS");
+  if (lossless &&
+      std::atoi(lossless) != (qp.profile().infiniband ? address.sl : address.grh.traffic_class)) {
+    return violation("a path is not marked for the switch's lossless queue");
+  }
   qp.path = path;
   if (qp.profile().infiniband) {
     const Device& device = context_of(qp.context).fake();

@@ -48,6 +48,35 @@ def test_ranks_on_one_host_can_loop_through_their_card():
 
 
 @lab
+@pytest.mark.parametrize(
+    ("profile", "setting", "mark"),
+    [("connectx7", "MESHCCL_TRAFFIC_CLASS", 106), ("infiniband", "MESHCCL_SERVICE_LEVEL", 3)],
+)
+def test_every_path_is_marked_for_a_lossless_switch(counted, profile, setting, mark):
+    env = {"FAKE_VERBS_PROFILE": profile, "FAKE_VERBS_LOSSLESS": mark}
+    command = bench("allreduce", "8,1M")
+    report, _ = counted("switch:2", command, **env, **{setting: mark})
+    assert "verbs" in report["transports"]
+    unmarked = run_lab("switch:2", command, options=["--unlimited"], env=FAKE | env, check=False)
+    assert "not marked for the switch's lossless queue" in unmarked.stderr
+
+
+@pytest.mark.parametrize(
+    ("env", "cause"),
+    [
+        ({"MESHCCL_TRAFFIC_CLASS": 256}, "255"),
+        ({"MESHCCL_SERVICE_LEVEL": 16}, "15"),
+        ({"MESHCCL_TRAFFIC_CLASS": 106, "MESHCCL_TRANSPORT": "fabric"}, "only verbs"),
+    ],
+)
+def test_a_mark_that_cannot_be_set_is_refused(env, cause):
+    result = run_local(1, bench("allreduce", "8"), env=env, check=False)
+    assert result.returncode != 0
+    assert next(iter(env)) in result.stderr
+    assert cause in result.stderr
+
+
+@lab
 def test_infiniband_cables_with_no_ip_address_are_found_and_used(counted):
     env = {"FAKE_VERBS_PROFILE": "infiniband", "MESHCCL_IGNORE": "eth0,eth1"}
     report, counters = counted("triangle", bench("allreduce", "1M"), **env)

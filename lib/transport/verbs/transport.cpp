@@ -58,10 +58,12 @@ VerbsOffer begin_offer(const VerbsDevice& device, int number, const EndpointRequ
 
 class VerbsEndpoint final : public Endpoint {
  public:
-  VerbsEndpoint(const std::shared_ptr<VerbsDevice>& device, int port, EndpointRequest request)
+  VerbsEndpoint(const std::shared_ptr<VerbsDevice>& device, int port, EndpointRequest request,
+                PacketMarks marks)
       : device_(device),
         port_(port),
         request_(std::move(request)),
+        marks_(device->thunderbolt() ? PacketMarks{} : marks),
         mine_(begin_offer(*device, port, request_)),
         buffer_(device, QueueLayout(mine_.terms).bytes),
         queues_(std::make_unique<VerbsQueues>(device, port, QueueLayout(mine_.terms))) {
@@ -110,11 +112,13 @@ class VerbsEndpoint final : public Endpoint {
                      .sq_psn = mine_.first_packet};
     path.ah_attr.port_num = port_;
     path.ah_attr.dlid = theirs.lid;
+    path.ah_attr.sl = marks_.service_level;
     if (!mine_.global && !theirs.global) return path;
 
     EndpointRequest offered = request_;
     offered.address = gid_text(mine_.gid);
     path.ah_attr.is_global = 1;
+    path.ah_attr.grh.traffic_class = marks_.traffic_class;
     path.ah_attr.grh.sgid_index =
         mine_.infiniband ? 0 : find_source(*device_, port_, offered).index;
     path.ah_attr.grh.hop_limit = device_->thunderbolt() ? 1 : 64;
@@ -125,6 +129,7 @@ class VerbsEndpoint final : public Endpoint {
   std::shared_ptr<VerbsDevice> device_;
   int port_;
   EndpointRequest request_;
+  PacketMarks marks_;
   VerbsOffer mine_;
   LinkBuffer buffer_;
   std::unique_ptr<VerbsQueues> queues_;
@@ -132,7 +137,8 @@ class VerbsEndpoint final : public Endpoint {
 
 class VerbsTransport final : public RdmaTransport {
  public:
-  explicit VerbsTransport(bool force_send_only) : force_send_only_(force_send_only) {}
+  VerbsTransport(bool force_send_only, PacketMarks marks)
+      : force_send_only_(force_send_only), marks_(marks) {}
 
   std::vector<RdmaPort> ports() override {
     std::vector<RdmaPort> all;
@@ -150,7 +156,7 @@ class VerbsTransport final : public RdmaTransport {
                        : port.device != request.device || port.number != request.number) {
         continue;
       }
-      auto endpoint = std::make_unique<VerbsEndpoint>(device, port.number, request);
+      auto endpoint = std::make_unique<VerbsEndpoint>(device, port.number, request, marks_);
       if (!device->send_only()) registry_->attach(device);
       return endpoint;
     }
@@ -203,6 +209,7 @@ class VerbsTransport final : public RdmaTransport {
 
   const VerbsApi api_;
   const bool force_send_only_;
+  const PacketMarks marks_;
   const std::shared_ptr<MemoryRegistry> registry_ = std::make_shared<MemoryRegistry>();
   std::mutex mutex_;
   std::vector<std::shared_ptr<VerbsDevice>> devices_;
@@ -210,8 +217,8 @@ class VerbsTransport final : public RdmaTransport {
 
 }  // namespace
 
-std::shared_ptr<RdmaTransport> load_verbs(bool force_send_only) {
-  return std::make_shared<VerbsTransport>(force_send_only);
+std::shared_ptr<RdmaTransport> load_verbs(bool force_send_only, PacketMarks marks) {
+  return std::make_shared<VerbsTransport>(force_send_only, marks);
 }
 
 }  // namespace meshccl::transport
