@@ -14,11 +14,9 @@ std::vector<std::uint32_t> count_readers(const Schedule& schedule) {
 }
 
 // In a reduction every result descends from every input, so an input with one reader has been read
-// by the time that a result replaces it. In all-to-all, a peer's block replaces the one for it.
+// by the time that a result replaces it. All-to-all is never in place.
 bool load_is_at_risk(const Schedule& schedule, std::uint32_t readers) {
-  const Demand& demand = schedule.demand();
-  if (demand.collective == Collective::AllToAll) return readers > 0;
-  return demand.reduces() && readers > 1;
+  return schedule.demand().reduces() && readers > 1;
 }
 
 // By value, its scratch buffer.

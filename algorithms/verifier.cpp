@@ -238,9 +238,10 @@ class Verifier {
     return false;
   }
 
-  // In place, a stored block lies over the input block of the same number; in all-to-all, over the
-  // one that goes the other way.
+  // In place, a stored block lies over the input block of the same number. All-to-all is never in
+  // place.
   void check_in_place(int member) const {
+    if (is(Collective::AllToAll)) return;
     std::multimap<std::uint32_t, std::size_t> loads;
     for (std::size_t id = first_[member]; id < end_of(member); ++id) {
       const Step& step = *nodes_[id].step;
@@ -251,8 +252,7 @@ class Verifier {
     for (std::size_t id = first_[member]; id < end_of(member); ++id) {
       const Chunk& stored = nodes_[id].step->chunk;
       if (!nodes_[id].step->store || nodes_[id].step->kind == Step::Kind::Load) continue;
-      const auto [first, last] = loads.equal_range(
-          is(Collective::AllToAll) ? stored.block % n_ * n_ + stored.block / n_ : stored.block);
+      const auto [first, last] = loads.equal_range(stored.block);
       for (auto load = first; load != last; ++load) {
         const Chunk& loaded = nodes_[load->second].step->chunk;
         if (loaded.end <= stored.begin || stored.end <= loaded.begin) continue;

@@ -119,10 +119,6 @@ TEST_CASE("the verifier names the fault in a broken all-to-all") {
     steps[0].store = true;
     fault = "meant for another";
   }
-  SECTION("a block that the peer's may replace before it leaves") {
-    steps[0].scratch = Step::kNoScratch;
-    fault = "in place";
-  }
   CHECK_THROWS_WITH(verify(plan, *cluster.network, cluster.members), has_text(fault));
 }
 

@@ -111,6 +111,10 @@ TEST_CASE("members whose windows differ still sum rightly") {
   }
 }
 
+TEST_CASE("an all-to-all over direct cables takes no scratch") {
+  CHECK(scratch_of("mesh:4", {.collective = Collective::AllToAll, .count = 1 << 26}) == 0);
+}
+
 TEST_CASE("a backlog of sends asks its receiver once a tick at most, and all of it arrives") {
   constexpr int kSends = 20'000;
   SimCluster cluster("pair", {.delay_percent = 0});
