@@ -29,6 +29,14 @@ def test_a_small_allreduce_on_a_mesh_takes_one_step():
     assert (result["algorithm"], result["steps"], result["eager"]) == ("direct", 1, True)
 
 
+def test_a_pair_halves_its_sums_and_pays_for_them_only_if_told_to():
+    free = plan("spark2", "--size", "256M")
+    assert free["steps"] == 2
+    assert free["algbw_gbps"] == pytest.approx(200, rel=0.005)
+    charged = plan("spark2", "--size", "256M", "--kib", "100ns", "--reduce", "400ns")
+    assert charged["algbw_gbps"] == pytest.approx(8 * 1024 / (2 * 100 + 400 / 2), rel=0.02)
+
+
 def test_sizes_are_counted_as_nccl_tests_counts_them():
     result = plan("ring:4", "--collective", "all_gather", "--size", "1GiB", "--algorithm", "ring")
     assert result["bytes"] == 1 << 30
@@ -57,6 +65,7 @@ def test_the_table_says_what_is_simulated_and_what_is_untried():
         (["ring:4", "--size", "lots"], "not a size"),
         (["ring:4", "--collective", "shuffle"], "choose from allreduce"),
         (["ring:4", "--collective", "broadcast", "--root", 4], "root 4 is out of range"),
+        (["ring:4", "--reduce", "slow"], "--reduce"),
         (["ring:4", "--ranks", "0,0"], "duplicate rank"),
     ],
 )

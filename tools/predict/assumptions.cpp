@@ -8,6 +8,14 @@
 
 namespace meshccl::predict {
 
+std::uint32_t parse_assumption(const char* name, const std::string& typed) {
+  try {
+    return typed == "0" ? 0 : parse_latency(typed);
+  } catch (const Error& error) {
+    throw Error(error.code(), fmt::format("--{}: {}", name, error.what()));
+  }
+}
+
 AssumptionOptions::AssumptionOptions() {
   const CostModel defaults;
   for (std::size_t i = 0; i < typed_.size(); ++i) {
@@ -25,11 +33,7 @@ void AssumptionOptions::add_arguments(std::vector<tools::Argument>& arguments) {
 CostModel AssumptionOptions::costs() const {
   CostModel costs;
   for (std::size_t i = 0; i < typed_.size(); ++i) {
-    try {
-      costs.*kAssumptions[i].nanoseconds = typed_[i] == "0" ? 0 : parse_latency(typed_[i]);
-    } catch (const Error& error) {
-      throw Error(error.code(), fmt::format("--{}: {}", kAssumptions[i].name, error.what()));
-    }
+    costs.*kAssumptions[i].nanoseconds = parse_assumption(kAssumptions[i].name, typed_[i]);
   }
   return costs;
 }

@@ -25,6 +25,9 @@ inline constexpr std::array<Assumption, 6> kAssumptions = {{
     {"kib", &CostModel::kib_ns, "Processor time for each KiB sent, received or reduced"},
 }};
 
+/// The nanoseconds typed after the option of that name.
+std::uint32_t parse_assumption(const char* name, const std::string& typed);
+
 /// The options --hop, --relay and so on.
 class AssumptionOptions {
  public:

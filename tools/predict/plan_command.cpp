@@ -10,6 +10,7 @@
 #include "algorithms/planner.hpp"
 #include "algorithms/verifier.hpp"
 #include "tools/command.hpp"
+#include "tools/predict/assumptions.hpp"
 #include "tools/predict/wiring_option.hpp"
 #include "tools/report/report.hpp"
 #include "topology/shapes.hpp"
@@ -26,6 +27,8 @@ struct PlanArguments {
   std::string algorithm = "auto";
   std::string ranks;
   std::string host;
+  AssumptionOptions assumptions;
+  std::string reduce;
   int root = 0;
   bool reproducible = false;
   bool json = false;
@@ -38,6 +41,7 @@ struct PlanExplanation {
   Collective collective = Collective::AllReduce;
   std::size_t element_size = 0;
   std::uint64_t bytes = 0;
+  CostModel costs;
   double bound = 0;
   Choice chosen;
   std::vector<Choice> best_of_each;
@@ -80,8 +84,12 @@ PlanExplanation explain_plan(const PlanArguments& arguments) {
   shown.network = std::make_shared<Network>(build_network(shown.topology));
   shown.members = listed_ranks(arguments.ranks, shown.network->ranks());
 
+  shown.costs = arguments.assumptions.costs();
+  if (!arguments.reduce.empty())
+    shown.costs.reduce_kib_ns = parse_assumption("reduce", arguments.reduce);
+
   Planner planner(shown.network, shown.members,
-                  {parse_algorithm(arguments.algorithm), arguments.reproducible});
+                  {parse_algorithm(arguments.algorithm), arguments.reproducible, shown.costs});
   const std::uint64_t row =
       shown.element_size * blocks_in_size(shown.collective, static_cast<int>(shown.members.size()));
   const std::uint64_t elements = asked == 0 ? 0 : std::max<std::uint64_t>(1, asked / row);
@@ -142,7 +150,7 @@ void print_plan_table(const PlanExplanation& shown) {
                shown.gbps(choice) * 1e11 / shown.bound);
   }
   const Tiling& tiling = shown.chosen.tiling;
-  const CostModel costs;
+  const CostModel& costs = shown.costs;
   fmt::print("\nChosen (*) and verified: {}\n",
              tiling.eager ? "sent eagerly, as one tile"
                           : fmt::format("tiles of {} bytes, {} at a time",
@@ -153,25 +161,31 @@ void print_plan_table(const PlanExplanation& shown) {
              format_latency(costs.hop_ns), format_latency(costs.relay_ns),
              format_latency(costs.switch_ns), format_latency(costs.frame_ns),
              format_latency(costs.call_ns));
+  if (costs.copy_byte_ns() + costs.reduce_byte_ns() == 0) return;
+  fmt::print("Each KiB costs {} to send or receive, and {:.0f}ns to add.\n",
+             format_latency(costs.kib_ns), 1024 * costs.reduce_byte_ns());
 }
 
 tools::Command make_plan_command() {
   const auto arguments = std::make_shared<PlanArguments>();
   std::string wirings = "A file, or a shape:";
   for (const std::string& form : shape_forms()) wirings += " " + form;
-  return {"plan",
-          "Explain which algorithm a wiring gets for one call, and how near its bound",
-          {{"wiring", &arguments->wiring, wirings, true},
-           {"-c,--collective", &arguments->collective, "Any collective that bench runs"},
-           {"-s,--size", &arguments->size, "Bytes, counted as nccl-tests counts them"},
-           {"-d,--datatype", &arguments->type, "The element type"},
-           {"-r,--root", &arguments->root, "The root's place in the group"},
-           {"-a,--algorithm", &arguments->algorithm, "auto, ring, tree, direct or packed"},
-           {"--ranks", &arguments->ranks, "Plan for a group, such as 0,2; the others relay"},
-           host_argument(&arguments->host),
-           {"--reproducible", &arguments->reproducible, "Only plans that sum in rank order"},
-           {"--json", &arguments->json, "Print JSON"}},
-          [arguments] {
+  std::vector<tools::Argument> options = {
+      {"wiring", &arguments->wiring, wirings, true},
+      {"-c,--collective", &arguments->collective, "Any collective that bench runs"},
+      {"-s,--size", &arguments->size, "Bytes, counted as nccl-tests counts them"},
+      {"-d,--datatype", &arguments->type, "The element type"},
+      {"-r,--root", &arguments->root, "The root's place in the group"},
+      {"-a,--algorithm", &arguments->algorithm, "auto, ring, tree, direct or packed"},
+      {"--ranks", &arguments->ranks, "Plan for a group, such as 0,2; the others relay"},
+      host_argument(&arguments->host),
+      {"--reproducible", &arguments->reproducible, "Only plans that sum in rank order"},
+      {"--json", &arguments->json, "Print JSON"}};
+  arguments->assumptions.add_arguments(options);
+  options.push_back(
+      {"--reduce", &arguments->reduce, "Processor time to add a KiB to a sum; else 30% of --kib"});
+  return {"plan", "Explain which algorithm a wiring gets for one call, and how near its bound",
+          options, [arguments] {
             const PlanExplanation explanation = explain_plan(*arguments);
             arguments->json ? print_plan_json(explanation) : print_plan_table(explanation);
             return 0;
