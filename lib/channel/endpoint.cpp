@@ -55,7 +55,7 @@ bool Endpoint::arm(std::vector<pollfd>& descriptors) {
 std::byte* Endpoint::place(const FrameHeader& header) { return receiver_.place(*reading_, header); }
 
 void Endpoint::deliver(Lane lane, const FrameHeader& header, const std::byte* payload) {
-  reading_->note_received(header);
+  reading_->note_received(lane, header);
   if (header.kind < kFirstRoutedKind) return take_control_frame(header, payload);
   if (!receiver_.is_for_here(header)) return relay_.forward(lane, header, payload);
   peers_.note_heard(header.source);
@@ -68,7 +68,8 @@ void Endpoint::deliver(Lane lane, const FrameHeader& header, const std::byte* pa
 void Endpoint::take_control_frame(const FrameHeader& header, const std::byte* payload) {
   switch (header.kind) {
     case LinkPing::kKind:
-      return sender_.send_once(*reading_, Lane::Small, make_header(LinkPong{}));
+    case LinkPong::kKind:
+      return health_.take(*reading_, header);
     case Evicted::kKind:
       return evictors_.push_back(reading_->peer);
     case Reports::kKind:
@@ -84,7 +85,7 @@ void Endpoint::take_control_frame(const FrameHeader& header, const std::byte* pa
     case RankPing::kKind:
       return sender_.send_once(header.source, make_header(RankPong{}));
     default:
-      return;  // All that a pong says is that it has arrived.
+      return;  // All that a RankPong or a Filler says is that it has arrived.
   }
 }
 
@@ -110,6 +111,8 @@ void Endpoint::on_changed(LinkEnd& end) {
   if (end.link() == nullptr) {
     receiver_.revoke([&](const Receiver::Placement& each) { return each.end == &end; });
     sender_.on_closed(end);
+  } else {
+    health_.on_opened(end);
   }
   // The neighbour may have missed reports, on this link or for want of it.
   if (!routes_.is_dead(end.peer)) relay_.send_reports(end.peer, routes_.reports());
@@ -150,14 +153,13 @@ void Endpoint::tick(Millis elapsed) {
 
 void Endpoint::tick_link(LinkEnd& end, Millis elapsed) {
   const auto slowdown = static_cast<int>(1 + poller_.connected_links() / kLinksAtFullRate);
-  const Heartbeat::Verdict verdict = end.heartbeat.tick(elapsed, slowdown);
-  if (verdict.heard) peers_.note_heard(end.peer);
-  if (verdict.send_pong) sender_.send_once(end, Lane::Small, make_header(LinkPong{}));
-  if (verdict.send_ping) sender_.send_once(end, Lane::Small, make_header(LinkPing{}));
-  if (!verdict.silent) return;
+  reading_ = &end;
+  const Heartbeat::Verdict beat =
+      health_.tick(end, elapsed, slowdown, [&] { end.poll(Lane::Bulk, *this); });
+  // A rank that is heard only on a link that carries no data is cut off all the same.
+  if (beat.heard && routes_.usable(end.id)) peers_.note_heard(end.peer);
   // Shared memory cannot fail by itself, so it is the rank that is silent.
-  if (end.is_lossless()) return peers_.watch(end.peer);
-  links_.take_down(end, fmt::format("no answer for {} ms", end.heartbeat.silence().count()));
+  if (beat.silent && end.is_lossless()) peers_.watch(end.peer);
 }
 
 void Endpoint::tick_peer(Rank rank, Millis elapsed) {

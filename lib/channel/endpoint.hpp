@@ -5,6 +5,7 @@
 // time has passed.
 #pragma once
 
+#include "lib/channel/link_health.hpp"
 #include "lib/channel/peers.hpp"
 #include "lib/channel/poller.hpp"
 #include "lib/channel/relay.hpp"
@@ -44,6 +45,7 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
   bool poll(bool expect_bulk);
   /// Takes new connections from the connector.
   void accept() { links_.accept(); }
+  /// Frames may be delivered from within this too.
   void tick(Millis elapsed);
   /// Appends what to sleep on. Returns false if there is work already; call disarm() either way.
   bool arm(std::vector<pollfd>& descriptors);
@@ -97,6 +99,7 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
   Receiver receiver_{setup_, routes_, handler_};
   Sender sender_{setup_, routes_, links_, receiver_};
   Relay relay_{setup_, routes_, links_, sender_};
+  LinkHealth health_{setup_, routes_, links_, sender_};
   WorkerRound round_{sender_, receiver_, sender_.pool()};
 
   std::vector<Fate> fates_ = std::vector<Fate>(setup_.network.ranks());

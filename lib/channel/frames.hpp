@@ -48,9 +48,17 @@ struct NoFields {
 };
 
 // These kinds pass between the two ends of one link.
-using LinkPing = NoFields<0>;
-using LinkPong = NoFields<1>;
+struct LinkPing {
+  static constexpr std::uint8_t kKind = 0;
+  std::uint64_t bulk_sent;  ///< The bytes that this end has given to the bulk lane; see BulkMeter.
+  std::uint64_t fillers;    ///< So many Filler frames are asked for, to try the link with.
+};
+struct LinkPong {
+  static constexpr std::uint8_t kKind = 1;
+  std::uint64_t bulk_sent;
+};
 using Reports = NoFields<2>;  ///< The payload is an array of Report.
+using Filler = NoFields<3>;   ///< The payload is zeros.
 
 /// Tells a rank that the sender has taken it for dead, and will hear no more from it.
 struct Evicted {

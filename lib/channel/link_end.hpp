@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "lib/channel/bulk_meter.hpp"
 #include "lib/channel/frames.hpp"
 #include "lib/channel/heartbeat.hpp"
 #include "lib/transport/link.hpp"
@@ -31,6 +32,8 @@ class LinkEnd {
     if (link_) link_->abandon();
     link_.reset();
     refused_ = {};
+    bulk_sent_ = 0;
+    bulk_begun_ = false;
     with_workers = false;
   }
 
@@ -41,10 +44,15 @@ class LinkEnd {
   /// Whether the lane's socket has refused a frame, and has not reported room since.
   bool is_full(Lane lane) const { return refused_[std::size_t(lane)] && link_->traits().sockets; }
   bool is_with_workers(Lane lane) const { return with_workers && lane == Lane::Bulk; }
+  /// The bytes given to the bulk lane of this connection, with all of a frame that it has begun.
+  std::uint64_t bulk_sent() const { return bulk_sent_; }
   void note_room(Lane lane) { refused_[std::size_t(lane)] = false; }
 
   bool send(Lane lane, const FrameHeader& header, const std::byte* payload) {
     refused_[std::size_t(lane)] = !link_->send(lane, header, payload);
+    if (lane == Lane::Bulk && !std::exchange(bulk_begun_, refused_[std::size_t(lane)])) {
+      bulk_sent_ += sizeof header + header.length;
+    }
     if (refused_[std::size_t(lane)]) return false;
     ++counters.frames_sent;
     counters.bytes_sent += sizeof header + header.length;
@@ -56,14 +64,17 @@ class LinkEnd {
     if (!link_->poll(lane, sink)) return false;
     // On a socket, movement is bytes from the peer. Elsewhere it may be a send that has completed,
     // which proves nothing.
-    if (link_->traits().sockets) {
-      heartbeat.note_heard();
-      if (lane == Lane::Bulk) heartbeat.note_bulk_bytes();
+    if (!link_->traits().sockets) return true;
+    heartbeat.note_heard();
+    if (lane == Lane::Bulk) {
+      heartbeat.note_bulk_bytes();
+      meter.note_part_of_frame();
     }
     return true;
   }
 
-  void note_received(const FrameHeader& header) {
+  void note_received(Lane lane, const FrameHeader& header) {
+    if (lane == Lane::Bulk) meter.note_frame(sizeof header + header.length);
     ++counters.frames_received;
     counters.bytes_received += sizeof header + header.length;
     heartbeat.note_heard();
@@ -76,11 +87,14 @@ class LinkEnd {
   std::string_view transport;  ///< That of its latest connection.
   Counters counters;
   Heartbeat heartbeat{{}, {}};
+  BulkMeter meter;
   bool with_workers = false;  ///< Only a WorkerRound moves the bytes of its bulk lane.
 
  private:
   std::unique_ptr<transport::Link> link_;
   std::array<bool, 2> refused_{};
+  std::uint64_t bulk_sent_ = 0;
+  bool bulk_begun_ = false;
 };
 
 }  // namespace meshccl::channel

@@ -6,6 +6,7 @@ namespace meshccl::channel {
 
 // A link that fails again soon after it came back waits twice as long for its next chance.
 constexpr Millis kFirstRedial{200}, kLongestRedial{30'000}, kStableAfter{10'000};
+constexpr Millis kRetrialDelay{1'000};
 
 std::size_t index_of_link(const Network& network, Rank rank, LinkId link) {
   const auto& links = network.links_of[rank];
@@ -28,10 +29,12 @@ Links::Links(const Setup& setup, transport::Connector& connector, Routes& routes
 }
 
 LinkEnd* Links::connected_to(Rank peer, const LinkEnd* apart_from) const {
+  LinkEnd* found = nullptr;
   for (LinkEnd* end : ends_to_[peer]) {
-    if (end != apart_from && end->link() != nullptr) return end;
+    if (end == apart_from || end->link() == nullptr) continue;
+    if (found == nullptr || !routes_.usable(found->id)) found = end;
   }
-  return nullptr;
+  return found;
 }
 
 LinkEnd* Links::toward(Rank destination) const {
@@ -58,6 +61,8 @@ void Links::accept() {
       turn_away(end, std::move(connection.link));
     } else if (connection.link) {
       open(end, std::move(connection.link));
+    } else if (connection.unplugged) {
+      if (end.link() != nullptr) take_down(end, connection.error);
     } else if (end.link() != nullptr) {
       continue;  // This end's dial failed, but the peer's got through.
     } else if (connection.refused && connected_to(end.peer) == nullptr) {
@@ -84,6 +89,10 @@ void Links::tick(Millis elapsed) {
     Life& life = lives_[end.index];
     life.in_state += elapsed;
     if (routes_.is_dead(end.peer)) continue;
+    if (life.warned && routes_.is_sound(end.id) && !routes_.has_left(setup_.self)) {
+      life.warned = false;
+      setup_.log(LogLevel::Warn, describe(end) + " is back");
+    }
     if (life.state == State::Awaited && life.in_state > setup_.timers.peer_timeout) dial(end);
     if (life.state == State::Down && life.in_state >= life.redial_delay) dial(end);
   }
@@ -114,14 +123,35 @@ void Links::open(LinkEnd& end, std::unique_ptr<transport::Link> link) {
   if (end.is_lossless() && end.counters.frames_sent > 0) {
     return listener_.on_gone(end.peer, "the memory shared with it was replaced");
   }
-  if (lives_[end.index].state >= State::Down && !routes_.has_left(setup_.self)) {
-    setup_.log(LogLevel::Warn, describe(end) + " is back");
-  }
+  const bool has_failed = lives_[end.index].state >= State::Down;
   if (end.link() != nullptr) close(end);
   end.open(std::move(link), setup_.timers);
-  enter(end, State::Up);
-  routes_.set_link(end.id, true);
+  enter(end, has_failed ? State::OnTrial : State::Up);
   listener_.on_changed(end);
+}
+
+void Links::end_trial(const LinkEnd& end) {
+  if (!is_on_trial(end)) return;
+  enter(end, State::Up);
+  report(end);
+}
+
+void Links::set_slow(const LinkEnd& end, const std::string& seen) {
+  lives_[end.index].slow = lives_[end.index].warned = true;
+  setup_.log(LogLevel::Warn, describe(end) + " is slow (" + seen +
+                                 "); going round it if other cables allow. Check that cable, its "
+                                 "ports' speed and errors (ethtool), and other traffic on it.");
+  report(end);
+}
+
+void Links::set_sound(const LinkEnd& end) {
+  lives_[end.index].slow = false;
+  report(end);
+}
+
+void Links::report(const LinkEnd& end) {
+  if (lives_[end.index].state != State::Up) return;
+  routes_.set_link(end.id, is_slow(end) ? LinkState::Slow : LinkState::Up);
 }
 
 void Links::close(LinkEnd& end) {
@@ -136,12 +166,18 @@ void Links::take_down(LinkEnd& end, const std::string& cause) {
   // To flood it would swamp a large job that is ending.
   const bool expected = routes_.has_left(end.peer) || routes_.has_left(setup_.self);
   if (expected && !connected_to(end.peer, &end)) return listener_.on_gone(end.peer, cause);
-  setup_.log(expected ? LogLevel::Debug : LogLevel::Warn,
-             describe(end) + " is down (" + cause + "); going round it. Check that cable.");
   Life& life = lives_[end.index];
-  const bool flapping = end.counters.failures++ > 0 && life.in_state < kStableAfter;
-  life.redial_delay = flapping ? std::min(2 * life.redial_delay, kLongestRedial) : kFirstRedial;
-  routes_.set_link(end.id, false, !expected);
+  // A link whose trial fails at either end has never been back, so that is no new failure.
+  if (life.state == State::OnTrial || (life.warned && !routes_.is_up(end.id))) {
+    life.redial_delay = std::max(life.redial_delay, kRetrialDelay);
+  } else {
+    setup_.log(expected ? LogLevel::Debug : LogLevel::Warn,
+               describe(end) + " is down (" + cause + "); going round it. Check that cable.");
+    const bool flapping = end.counters.failures++ > 0 && life.in_state < kStableAfter;
+    life.redial_delay = flapping ? std::min(2 * life.redial_delay, kLongestRedial) : kFirstRedial;
+  }
+  life.warned = true;
+  routes_.set_link(end.id, LinkState::Down, !expected);
   close(end);
 }
 
@@ -154,7 +190,7 @@ void Links::take_down_failed() {
 void Links::close_all(Rank peer) {
   for (LinkEnd* end : ends_to_[peer]) {
     // Ranks with no link to the dead one learn of the trouble from this report.
-    if (!end->standby) routes_.set_link(end->id, false, !routes_.has_left(setup_.self));
+    if (!end->standby) routes_.set_link(end->id, LinkState::Down, !routes_.has_left(setup_.self));
     close(*end);
   }
 }

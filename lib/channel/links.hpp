@@ -28,7 +28,7 @@ class Links {
   /// The ends are in the order of Network::links_of, and never move.
   std::span<LinkEnd> ends() { return ends_; }
   std::span<const LinkEnd> ends() const { return ends_; }
-  /// Finds a connected link to a neighbour, if there is one.
+  /// Finds a connected link to a neighbour, if there is one, and a usable one before others.
   LinkEnd* connected_to(Rank peer, const LinkEnd* apart_from = nullptr) const;
   /// Finds the first link of a shortest path, if there is one. It may be yet to be dialled.
   LinkEnd* toward(Rank destination) const;
@@ -44,19 +44,28 @@ class Links {
   void take_down(LinkEnd& end, const std::string& cause);
   /// Takes down the links whose transports have reported a failure.
   void take_down_failed();
+  /// A link that has failed is on trial once it is connected again, and unused until that ends.
+  bool is_on_trial(const LinkEnd& end) const { return lives_[end.index].state == State::OnTrial; }
+  void end_trial(const LinkEnd& end);
+  bool is_slow(const LinkEnd& end) const { return lives_[end.index].slow; }
+  void set_slow(const LinkEnd& end, const std::string& seen);
+  void set_sound(const LinkEnd& end);
   /// Closes the links to a dead rank for good.
   void close_all(Rank peer);
 
  private:
   /// An Awaited link is one that the peer is expected to dial.
-  enum class State : std::uint8_t { Unused, Awaited, Dialing, Up, Down, Redialing };
+  enum class State : std::uint8_t { Unused, Awaited, Dialing, Up, Down, Redialing, OnTrial };
   struct Life {
     State state = State::Unused;
     Millis in_state{0}, redial_delay{0};
+    bool slow = false;
+    bool warned = false;  ///< The log has called it down or slow, and not yet back.
     std::unique_ptr<transport::Link> turned_away;  ///< A dead rank has made this connection.
   };
 
   void enter(const LinkEnd& end, State state);
+  void report(const LinkEnd& end);
   void dial(const LinkEnd& end);
   void open(LinkEnd& end, std::unique_ptr<transport::Link> link);
   void turn_away(const LinkEnd& end, std::unique_ptr<transport::Link> link);

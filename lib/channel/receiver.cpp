@@ -23,7 +23,8 @@ std::byte* Receiver::place(LinkEnd& end, const FrameHeader& header) {
     if (each.is_for(header)) ++next;
   }
   const Place place = header.sequence == next ? handler_.place(header) : Place{};
-  if (place.data != nullptr) placements_.push_back({place, &end, header.source, header.channel});
+  if (place.data != nullptr)
+    placements_.push_back({place, &end, header.source, header.channel, header.length});
   return place.data;
 }
 
@@ -38,7 +39,11 @@ void Receiver::revoke(const std::function<bool(const Placement&)>& match) {
     if (found == placements_.end()) return;
     LinkEnd* const end = found->end;
     if (end->link() != nullptr) end->link()->revoke();
-    std::erase_if(placements_, [&](const Placement& each) { return each.end == end; });
+    std::erase_if(placements_, [&](const Placement& each) {
+      // The link drops such a frame, so it must not be waited for.
+      if (each.end == end) end->meter.note_frame(sizeof(FrameHeader) + each.length);
+      return each.end == end;
+    });
   }
 }
 

@@ -16,6 +16,7 @@ class Receiver {
     LinkEnd* end;
     Rank source;
     std::uint16_t channel;
+    std::uint32_t length;
 
     bool is_for(const FrameHeader& h) const { return source == h.source && channel == h.channel; }
   };

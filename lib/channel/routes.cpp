@@ -4,45 +4,63 @@
 
 namespace meshccl::channel {
 
-constexpr std::uint8_t kDeadRankFault = 4;
-
 Routes::Routes(const Network& network, Rank self)
     : network_(network), self_(self), faults_(network.links.size()), ranks_(network.ranks()) {}
 
 void Routes::apply(const Report& report, bool flood) {
   const bool left = report.side == Report::kLeft;
-  if (report.side > Report::kLeft || report.version == 0 ||
+  if (report.side > Report::kLeft || report.version == 0 || report.state > LinkState::Slow ||
       report.subject >= (left ? ranks_.size() : faults_.size())) {
     return;
   }
-  std::uint32_t& version = versions_[{report.subject, report.side}];
-  if (report.version <= version) return;
-  version = report.version;
+  Report& latest = latest_[{report.subject, report.side}];
+  if (report.version <= latest.version) return;
+  latest = report;
   if (flood) news_.push_back(report);
   changed_ = true;
   if (left) return void(ranks_[report.subject].left = true);
-  std::uint8_t& faults = faults_[report.subject];
-  faults = (faults & ~(1U << report.side)) | ((version % 2) << report.side);
-  paths_.reset();
+  const unsigned own_bits = 0b0101U << report.side;
+  const bool slow = report.state == LinkState::Slow;
+  const unsigned fault = slow ? kSlow : report.state == LinkState::Down ? kDown : 0;
+  faults_[report.subject] = (faults_[report.subject] & ~own_bits) | (fault & own_bits);
+  any_was_slow_ |= slow;
+  note_changed_link();
 }
 
-void Routes::set_link(LinkId link, bool up, bool flood) {
+void Routes::set_link(LinkId link, LinkState state, bool flood) {
   const auto side = static_cast<std::uint32_t>(network_.links[link].side_of(self_));
-  const bool was_up = (faults_[link] & (1U << side)) == 0;
-  if (up != was_up) apply({link, side, versions_[{link, side}] + 1}, flood);
+  const auto found = latest_.find({link, side});
+  const Report last = found != latest_.end() ? found->second : Report{link, side, 0, LinkState::Up};
+  if (state != last.state) apply({link, side, last.version + 1, state}, flood);
 }
 
 void Routes::set_dead(Rank rank) {
   ranks_[rank].dead = true;
-  for (const LinkId link : network_.links_of[rank]) faults_[link] |= kDeadRankFault;
+  for (const LinkId link : network_.links_of[rank]) faults_[link] |= kDeadRank;
   changed_ = true;
+  note_changed_link();
+}
+
+// Which slow links are left out follows from the reports alone, so all ranks come to agree on it.
+void Routes::note_changed_link() {
   paths_.reset();
+  if (!any_was_slow_) return;
+  DisjointSets joined(ranks_.size());
+  for (LinkId id = 0; id < faults_.size(); ++id) {
+    const LinkSpec& link = network_.links[id];
+    faults_[id] &= ~kLeftOut;
+    if (is_sound(id) && !link.standby) joined.join(link.ranks[0], link.ranks[1]);
+  }
+  for (LinkId id = 0; id < faults_.size(); ++id) {
+    const auto [a, b] = network_.links[id].ranks;
+    if ((faults_[id] & kSlow) != 0 && joined.find(a) == joined.find(b)) faults_[id] |= kLeftOut;
+  }
 }
 
 std::vector<Report> Routes::reports() const {
   std::vector<Report> all;
-  all.reserve(versions_.size());
-  for (const auto& [key, version] : versions_) all.push_back({key.first, key.second, version});
+  all.reserve(latest_.size());
+  for (const auto& entry : latest_) all.push_back(entry.second);
   return all;
 }
 
@@ -60,7 +78,7 @@ Routes::Paths& Routes::paths() const {
       if (a == self_ || b == self_) paths.to[link.peer_of(self_)].next = link.peer_of(self_);
     } else {
       paths.down.push_back(id);
-      if ((faults_[id] & kDeadRankFault) == 0) paths.to[a].troubled = paths.to[b].troubled = true;
+      if ((faults_[id] & kDeadRank) == 0) paths.to[a].troubled = paths.to[b].troubled = true;
     }
   }
   for (Rank rank = 0; rank < network_.ranks(); ++rank) {

@@ -9,13 +9,17 @@
 
 namespace meshccl::channel {
 
+/// What one end thinks of a link. A slow link is used only where sound cables leave no other way.
+enum class LinkState : std::uint32_t { Up, Down, Slow };
+
 /// One fact that is flooded to all ranks: one end's view of a link, or that a rank has left.
 struct Report {
   static constexpr std::uint32_t kLeft = 2;
 
   std::uint32_t subject = 0;  ///< A link, or with kLeft a rank.
   std::uint32_t side = 0;     ///< The end of the link that reports, or kLeft.
-  std::uint32_t version = 0;  ///< The highest wins. A link is down while it is odd.
+  std::uint32_t version = 0;  ///< The highest wins.
+  LinkState state = LinkState::Down;
 };
 
 class Routes {
@@ -27,7 +31,7 @@ class Routes {
   /// Ignores a report that is malformed or old. With `flood`, a new one is news.
   void apply(const Report& report, bool flood = true);
   /// Records this rank's own view of one of its links.
-  void set_link(LinkId link, bool up, bool flood = true);
+  void set_link(LinkId link, LinkState state, bool flood = true);
   /// Takes all of a rank's links out for good.
   void set_dead(Rank rank);
 
@@ -39,7 +43,10 @@ class Routes {
     return std::exchange(news_, {});
   }
 
-  bool usable(LinkId link) const { return faults_[link] == 0; }
+  bool usable(LinkId link) const { return (faults_[link] & ~kSlow) == 0; }
+  bool is_up(LinkId link) const { return (faults_[link] & kDown) == 0; }
+  /// Whether neither end has anything against a link.
+  bool is_sound(LinkId link) const { return faults_[link] == 0; }
   bool has_left(Rank rank) const { return ranks_[rank].left; }
   bool is_dead(Rank rank) const { return ranks_[rank].dead; }
   /// The unusable links that plans could otherwise use, ascending.
@@ -52,6 +59,9 @@ class Routes {
   bool is_needed() const;
 
  private:
+  /// The bits of a link's faults. The first two have one bit for each end.
+  static constexpr std::uint8_t kDown = 0b11, kSlow = 0b1100, kDeadRank = 16, kLeftOut = 32;
+
   struct RankState {
     bool left = false, dead = false;
   };
@@ -66,14 +76,15 @@ class Routes {
     std::array<std::optional<planning::Group>, 2> graphs;  ///< With standby links, and without.
   };
   Paths& paths() const;
+  void note_changed_link();
 
   const Network& network_;
   const Rank self_;
-  std::map<std::pair<std::uint32_t, std::uint32_t>, std::uint32_t> versions_;
-  std::vector<std::uint8_t> faults_;  ///< By link: a bit for each side, and one for a dead rank.
+  std::map<std::pair<std::uint32_t, std::uint32_t>, Report> latest_;  ///< By subject and side.
+  std::vector<std::uint8_t> faults_;                                  ///< By link.
   std::vector<RankState> ranks_;
   std::vector<Report> news_;
-  bool changed_ = false;
+  bool changed_ = false, any_was_slow_ = false;
   mutable std::optional<Paths> paths_;
 };
 

@@ -341,8 +341,9 @@ bool Sender::is_all_acknowledged() const {
 }
 
 bool Sender::is_mid_frame() const {
-  return std::any_of(queues_.begin(), queues_.end(),
-                     [](const Queue& each) { return each.end.link() && !each.is_clear(); });
+  return std::any_of(queues_.begin(), queues_.end(), [&](const Queue& each) {
+    return each.end.link() && routes_.usable(each.end.id) && !each.is_clear();
+  });
 }
 
 }  // namespace meshccl::channel

@@ -63,7 +63,9 @@ class Sender {
   /// Drops all frames to a dead rank.
   void drop(Rank peer);
   bool is_all_acknowledged() const;
+  /// Whether a link that is in use has a frame to finish.
   bool is_mid_frame() const;
+  bool is_clear(const LinkEnd& end, Lane lane) { return queue_of(end, lane).is_clear(); }
   PayloadPool& pool() { return pool_; }
 
  private:

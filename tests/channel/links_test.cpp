@@ -17,8 +17,10 @@ TEST_CASE("a failed link is reported, gone round, and dialled again ever more sl
   OneRank rank("triangle");
   rank.connect(2);
   for (const int delay : {200, 400, 800}) {
-    rank.connect(1).fail("the cable was pulled");
+    rank.connect(1);
+    rank.links.tick(Millis{1});
     CHECK(rank.links.toward(1) == &rank.end_to(1));
+    static_cast<RecordingLink*>(rank.end_to(1).link())->fail("the cable was pulled");
     rank.links.take_down_failed();
     CHECK(rank.links.toward(1) == &rank.end_to(2));
     rank.connector.dialled.clear();
@@ -31,6 +33,15 @@ TEST_CASE("a failed link is reported, gone round, and dialled again ever more sl
   CHECK_THAT(rank.log, has_text("to rank 1 on n1") && has_text("down (the cable was pulled)") &&
                            has_text("is back"));
   CHECK(rank.gone.empty());
+}
+
+TEST_CASE("a link whose port the system reports is taken down at once") {
+  OneRank rank("triangle");
+  rank.connect(1);
+  rank.connector.ready.push_back({rank.end_to(1).id, nullptr, "eth0 was removed", false, true});
+  rank.links.accept();
+  CHECK(rank.routes.down() == std::vector{rank.end_to(1).id});
+  CHECK_THAT(rank.log, has_text("is down (eth0 was removed)"));
 }
 
 TEST_CASE("a refused dial or broken shared memory shows that the peer is gone") {

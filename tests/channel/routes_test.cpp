@@ -25,11 +25,11 @@ TEST_CASE("only a newer, well-formed report is news") {
   }
   CHECK_FALSE(routes.has_changed());
   routes.apply({2, 1, 3});
-  routes.apply({2, 1, 2});
+  routes.apply({2, 1, 2, LinkState::Up});
   CHECK(routes.take_news().size() == 1);
   CHECK(routes.down() == std::vector<LinkId>{2});
   routes.apply({2, 0, 1}, false);
-  routes.apply({2, 1, 4});
+  routes.apply({2, 1, 4, LinkState::Up});
   CHECK(routes.take_news().size() == 1);
   CHECK_FALSE(routes.usable(2));  // One end still calls it down.
 }
@@ -44,6 +44,18 @@ TEST_CASE("routes go round a failed link, and its ends are troubled") {
   routes.set_dead(4);
   CHECK(routes.next_rank(2) == Routes::kNoRank);
   CHECK(routes.is_troubled(3));
+}
+
+TEST_CASE("a slow link is left out only while sound cables join its ends") {
+  const Network network = with_management("triangle");
+  Routes routes(network, 0);
+  const LinkId first = link_between(network, 0, 1), second = link_between(network, 1, 2);
+  routes.apply({first, 0, 1, LinkState::Slow});
+  CHECK(routes.down() == std::vector{first});
+  routes.apply({second, 1, 1, LinkState::Slow});
+  CHECK(routes.down().empty());
+  routes.apply({first, 0, 2, LinkState::Up});
+  CHECK(routes.down() == std::vector{second});
 }
 
 TEST_CASE("a long way by cable goes before the management network") {

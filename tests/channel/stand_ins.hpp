@@ -128,6 +128,7 @@ struct OneRank : Links::Listener {
   RecordingLink& connect(Rank peer, transport::Link::Traits traits = {"test"}) {
     connector.ready.push_back({end_to(peer).id, std::make_unique<RecordingLink>(traits)});
     links.accept();
+    links.end_trial(end_to(peer));
     return static_cast<RecordingLink&>(*end_to(peer).link());
   }
 

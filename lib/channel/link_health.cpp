@@ -1,0 +1,110 @@
+#include "lib/channel/link_health.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+namespace meshccl::channel {
+
+// A link is slow below this part of its even share of every cable, bus and cap that it draws on.
+constexpr double kSlowShare = 1.0 / 8;
+// No link is slow at this many bytes a second, since its queue then drains within a few ticks.
+constexpr double kHighestFloor = 50e6;
+// A filler frame is larger than any packet, so it crosses only a link that passes full-size ones.
+constexpr std::size_t kFillerBytes = 64 << 10;
+// This bounds what one ping can make a rank queue. It covers the longest tick at the highest floor.
+constexpr std::uint64_t kMostFillers = 320;
+
+// Shared memory has no cable to blame, and a management network has no speed to keep.
+static bool is_judged(const LinkEnd& end) { return !end.standby && !end.is_lossless(); }
+
+LinkHealth::LinkHealth(const Setup& setup, Routes& routes, Links& links, Sender& sender)
+    : setup_(setup),
+      routes_(routes),
+      links_(links),
+      sender_(sender),
+      users_(setup.network.resources.size()),
+      told_(links.ends().size()) {
+  for (const LinkSpec& link : setup.network.links) {
+    for (const auto& side : link.resources) {
+      for (const ResourceId id : side) users_[id] += link.standby ? 0 : 1;
+    }
+  }
+}
+
+void LinkHealth::on_opened(LinkEnd& end) {
+  const LinkSpec& link = setup_.network.links[end.id];
+  double floor = kHighestFloor;
+  for (const ResourceId id : link.resources[link.side_of(end.peer)]) {
+    const double share = double(setup_.network.resources[id].speed) / 8 / std::max(users_[id], 1);
+    floor = std::min(floor, kSlowShare * share);
+  }
+  end.meter = BulkMeter(floor, setup_.timers);
+  told_[end.index] = 0;
+  if (!is_judged(end)) links_.end_trial(end);
+}
+
+void LinkHealth::take(LinkEnd& end, const FrameHeader& header) {
+  if (header.kind == LinkPong::kKind) {
+    return end.meter.note_sent(fields_of<LinkPong>(header).bulk_sent);
+  }
+  const auto ping = fields_of<LinkPing>(header);
+  end.meter.note_sent(ping.bulk_sent);
+  if (ping.fillers > 0 && sender_.is_clear(end, Lane::Bulk)) {
+    static const std::vector<std::byte> filler(kFillerBytes);
+    for (auto left = std::min(ping.fillers, kMostFillers); left > 0; --left) {
+      sender_.send_once(end, Lane::Bulk, make_header(Filler{}, filler.size()), filler.data());
+    }
+  }
+  send_pong(end);
+}
+
+void LinkHealth::send_pong(LinkEnd& end) {
+  sender_.send_once(end, Lane::Small, make_header(LinkPong{told_[end.index] = end.bulk_sent()}));
+}
+
+Heartbeat::Verdict LinkHealth::tick(LinkEnd& end, Millis elapsed, int slowdown,
+                                    const std::function<void()>& read) {
+  const Heartbeat::Verdict beat = end.heartbeat.tick(elapsed, slowdown);
+  const bool judged = is_judged(end);
+  const std::uint64_t fillers = judged ? filler_wanted(end) : 0;
+  if (beat.send_ping || fillers > 0 || (judged && end.meter.is_waiting())) {
+    told_[end.index] = end.bulk_sent();
+    sender_.send_once(end, Lane::Small, make_header(LinkPing{end.bulk_sent(), fillers}));
+  } else if (beat.send_pong || (judged && told_[end.index] != end.bulk_sent())) {
+    send_pong(end);
+  }
+  if (beat.silent && !end.is_lossless()) {
+    links_.take_down(end, fmt::format("no answer for {} ms", end.heartbeat.silence().count()));
+  } else if (judged) {
+    judge(end, elapsed, read);
+  }
+  return beat;
+}
+
+std::uint64_t LinkHealth::filler_wanted(const LinkEnd& end) const {
+  if (routes_.has_left(setup_.self) || routes_.has_left(end.peer)) return 0;
+  if (links_.is_on_trial(end)) return end.meter.is_waiting() ? 0 : 1;
+  // A slow link that is still in use is judged by its data, which filler would only hold up.
+  if (!links_.is_slow(end) || routes_.usable(end.id)) return 0;
+  // This is twice the rate at which it counts as sound.
+  const double bytes = 4 * end.meter.floor() * double(setup_.timers.tick.count()) / 1000;
+  return static_cast<std::uint64_t>(std::ceil(bytes / kFillerBytes));
+}
+
+void LinkHealth::judge(LinkEnd& end, Millis elapsed, const std::function<void()>& read) {
+  if (end.meter.received() >= kFillerBytes) links_.end_trial(end);
+  const bool slow = links_.is_slow(end);
+  const BulkMeter::Verdict verdict = end.meter.tick(elapsed, slow, read);
+  if (verdict == BulkMeter::Verdict::Stuck) {
+    links_.take_down(end, "small packets arrive but large ones do not, as when the MTUs differ");
+  } else if (verdict == BulkMeter::Verdict::Sound && slow) {
+    links_.set_sound(end);
+  } else if (verdict == BulkMeter::Verdict::Slow && !slow) {
+    links_.set_slow(end,
+                    fmt::format("about {:.0f} of {:.0f} Mbit/s arrive", end.meter.rate() * 8e-6,
+                                double(setup_.network.links[end.id].speed) * 1e-6));
+  }
+}
+
+}  // namespace meshccl::channel
