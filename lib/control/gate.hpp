@@ -24,6 +24,9 @@ class Gate {
       : key_(key), expected_(expected), turned_away_(std::move(turned_away)) {}
 
   void listen_on(os::Descriptor listener) { listeners_.push_back(std::move(listener)); }
+  void stop_listening_on(int listener) {
+    std::erase_if(listeners_, [&](const os::Descriptor& each) { return each.get() == listener; });
+  }
   void add(os::Descriptor connected);
   void close();
   void watch(os::Waiter& waiter) const;

@@ -4,6 +4,7 @@
 #include "lib/join/link_connector.hpp"
 
 #include <fmt/core.h>
+#include <net/if.h>
 
 #include <atomic>
 #include <cerrno>
@@ -15,6 +16,7 @@
 #include "lib/control/gate.hpp"
 #include "lib/control/messages.hpp"
 #include "lib/join/link_setup.hpp"
+#include "lib/join/port_watch.hpp"
 #include "lib/os/waker.hpp"
 #include "lib/transport/tcp/tcp_link.hpp"
 
@@ -49,6 +51,14 @@ struct LinkBuilder {
   std::atomic<bool> done = false;
   std::thread thread;
 };
+
+std::vector<std::string> ports_of(const ConnectorSetup& setup) {
+  std::vector<std::string> ports;
+  for (const auto& [id, path] : setup.paths) {
+    if (!path.route.to.ip.is_loopback()) ports.push_back(path.endpoint.interface);
+  }
+  return ports;
+}
 
 class LinkConnector final : public transport::Connector {
  public:
@@ -116,9 +126,9 @@ class LinkConnector final : public transport::Connector {
   void publish(transport::Connection connection) {
     {
       const std::lock_guard lock(mutex_);
-      const bool asked =
-          wanted_.erase(connection.id) != 0 || setup_.paths.count(connection.id) == 0;
-      if (!asked && !connection.link) return;
+      const bool asked = (!connection.unplugged && wanted_.erase(connection.id) != 0) ||
+                         setup_.paths.count(connection.id) == 0;
+      if (!asked && !connection.link && !connection.unplugged) return;
       ready_.push_back(std::move(connection));
     }
     const std::lock_guard lock(notify_mutex_);
@@ -139,6 +149,7 @@ class LinkConnector final : public transport::Connector {
 
   void step() {
     waker_.clear();
+    for (const PortWatch::Change& change : ports_.take_changes()) act_on(change);
     collect_builders();
     for (control::Admission& admission : gate_.advance()) admit(std::move(admission));
     start_dials();
@@ -150,12 +161,31 @@ class LinkConnector final : public transport::Connector {
     os::Waiter waiter;
     waiter.watch(waker_.descriptor());
     gate_.watch(waiter);
+    ports_.watch(waiter);
     for (const LinkAttempt& attempt : attempts_) {
       for (const control::Caller& caller : attempt.callers) caller.watch(waiter);
       if (attempt.has_every_lane() && !attempt.overruled) attempt.lanes.front().watch(waiter);
       waiter.until(is_connecting(attempt) ? attempt.connect_by : attempt.finish_by);
     }
     if (!stopping_) waiter.wait();
+  }
+
+  void act_on(const PortWatch::Change& change) {
+    const std::uint32_t index = ::if_nametoindex(change.port.c_str());
+    for (auto& [id, path] : setup_.paths) {
+      if (path.endpoint.interface != change.port) continue;
+      if (!change.fault.empty()) publish({id, nullptr, change.fault, false, true});
+      if (change.is_new && path.route.device == change.port) path.route.to.scope = index;
+    }
+    const auto old = setup_.listener_on.find(change.port);
+    if (!change.is_new || old == setup_.listener_on.end()) return;
+    // Peers know the port number. If the old listener could not be bound to its device, it still
+    // works, and this one fails.
+    os::Descriptor listener =
+        os::listen_tcp({{}, os::local_address(old->second).port}, change.port);
+    if (!listener) return;
+    gate_.stop_listening_on(std::exchange(old->second, listener.get()));
+    gate_.listen_on(std::move(listener));
   }
 
   static bool is_connecting(const LinkAttempt& attempt) {
@@ -335,6 +365,7 @@ class LinkConnector final : public transport::Connector {
 
   // The thread's own.
   control::Gate gate_;
+  PortWatch ports_{ports_of(setup_)};
   std::list<LinkAttempt> attempts_;
   std::list<LinkBuilder> builders_;
   std::map<LinkId, std::uint64_t> epochs_;

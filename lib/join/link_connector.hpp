@@ -34,6 +34,7 @@ struct ConnectorSetup {
   os::Log log = {};
   std::map<LinkId, LinkPath> paths = {};
   std::vector<os::Descriptor> listeners = {};
+  std::map<std::string, int> listener_on = {};  ///< Which of those is bound to each device.
   std::unique_ptr<os::LocalListener> local_listener = {};
   std::shared_ptr<transport::RdmaTransport> rdma = {};  ///< Null if no link needs it.
 };

@@ -25,6 +25,7 @@ std::uint16_t add_listener(ConnectorSetup& setup, const os::IpAddress& ip,
                 fmt::format("cannot listen on {}: {}", device.empty() ? "TCP" : device,
                             os::describe_errno(errno)));
   }
+  if (!device.empty()) setup.listener_on[device] = listener.get();
   setup.listeners.push_back(std::move(listener));
   return os::local_address(setup.listeners.back().get()).port;
 }

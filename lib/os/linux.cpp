@@ -184,6 +184,13 @@ void forbid_fragments(int fd, int family) {
 
 std::string local_socket_path(const std::string& tag) { return '\0' + ("meshccl-" + tag); }
 
+Descriptor open_interface_events() {
+  Descriptor socket(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
+  sockaddr_nl groups{.nl_family = AF_NETLINK, .nl_groups = RTMGRP_LINK};
+  if (::bind(socket.get(), reinterpret_cast<sockaddr*>(&groups), sizeof groups) != 0) return {};
+  return socket;
+}
+
 void add_interface_details(std::vector<Interface>& interfaces) {
   netlink_dump(RTM_GETLINK, [&](std::string_view link) { add_link_details(interfaces, link); });
   netlink_dump(RTM_GETROUTE, [&](std::string_view route) { add_route_details(interfaces, route); });

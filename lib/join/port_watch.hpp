@@ -1,0 +1,38 @@
+// Follows this host's network devices as they lose their carrier, vanish and come back.
+#pragma once
+
+#include <map>
+
+#include "lib/os/host.hpp"
+#include "lib/os/socket.hpp"
+
+namespace meshccl::join {
+
+class PortWatch {
+ public:
+  struct Change {
+    std::string port;
+    std::string fault;    ///< Why its links have failed; empty if they have not.
+    bool is_new = false;  ///< It is another device than before, so sockets bound to it are dead.
+  };
+
+  /// Where the system sends no events, nothing ever changes.
+  explicit PortWatch(const std::vector<std::string>& ports);
+
+  void watch(os::Waiter& waiter) const { waiter.watch(events_.get()); }
+  /// Returns what has changed, if the system has sent an event since the last call.
+  std::vector<Change> take_changes();
+  /// Compares the ports with a list of devices, and remembers how they are now.
+  std::vector<Change> compare(const std::vector<os::Interface>& devices);
+
+ private:
+  struct State {
+    std::uint32_t index = 0;  ///< It is 0 while there is no such device.
+    bool works = false;
+  };
+
+  os::Descriptor events_;
+  std::map<std::string, State> ports_;
+};
+
+}  // namespace meshccl::join
