@@ -134,6 +134,7 @@ void Communicator::run(std::span<const Call> calls) {
     if (arguments.is_transfer()) transfers.push_back(arguments);
   }
   check_transfers_apart(transfers);
+  context_->with_engine([&](engine::Engine&) { own.check_room(calls.size()); });
   std::vector<Request> requests;
   requests.reserve(calls.size());
   for (const Call& call : calls) requests.push_back(start(call));

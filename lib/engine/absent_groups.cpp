@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <bit>
 #include <set>
 
 namespace meshccl::engine {
@@ -10,9 +9,6 @@ namespace {
 
 // Frames for a group that has ended stop coming within moments, so only the latest are remembered.
 constexpr std::size_t kRememberedGroups = 4096;
-// This covers a kept frame's header, the smallest copy of a payload, and the entries for its group.
-constexpr std::size_t kKeptFrameOverhead = 512;
-
 }  // namespace
 
 template <class Fields>
@@ -36,7 +32,7 @@ void AbsentGroups::deliver(const FrameHeader& header, const std::byte* payload) 
 void AbsentGroups::keep(GroupId group, const FrameHeader& header, const std::byte* payload) {
   const auto [entry, is_new] = backlog_of_.try_emplace(group);
   if (is_new) entry->second = backlogs_.insert(backlogs_.end(), Backlog{group});
-  const std::size_t bytes = std::bit_ceil(header.length) + kKeptFrameOverhead;
+  const std::size_t bytes = header.length + kKeptFrameOverhead;
   entry->second->frames.push_back({header, endpoint_.pool().copy(payload, header.length)});
   entry->second->bytes += bytes;
   kept_bytes_ += bytes;
@@ -47,7 +43,8 @@ void AbsentGroups::give_up(GroupId group) {
   std::set<Rank> senders;
   for (const EarlyFrame& frame : claim(group)) senders.insert(frame.header.source);
   for (const Rank rank : senders) {
-    reply(rank, Failure{group, std::int32_t(ErrorCode::InvalidUsage), -1}, given_up().what());
+    reply(rank, Failure{group, std::int32_t(ErrorCode::InvalidUsage), Failure::kPassOn},
+          given_up().what());
   }
   note_destroyed(group, kNoCall);
 }

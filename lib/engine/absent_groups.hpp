@@ -14,8 +14,9 @@ namespace meshccl::engine {
 
 class AbsentGroups {
  public:
-  /// One group can be sent 24 MiB before its members must wait for this rank. Past the limit, the
-  /// group whose frames have waited longest is given up: it fails on their senders, and here.
+  /// A group's sends can weigh 20 MiB, and its eager calls 8, before its members wait for this
+  /// rank. Past the limit, the group whose frames have waited longest is given up, and fails
+  /// everywhere.
   static constexpr std::size_t kMaxKeptBytes = 32 << 20;
 
   AbsentGroups(channel::Endpoint& endpoint, Rank self) : endpoint_(endpoint), self_(self) {}

@@ -27,6 +27,7 @@ void Engine::destroy_group(Group& group) {
   const GroupId id = group.members().id();
   group.before_destruction();
   absent_.note_destroyed(id, group.calls());
+  std::erase_if(plan_requests_, [&](const auto& request) { return request->group == id; });
   recent_group_ = nullptr;
   groups_.erase(id);
 }

@@ -54,6 +54,8 @@ struct Answer {
 /// Ends the group. The payload is the error's text.
 struct Failure {
   static constexpr std::uint8_t kKind = Data::kKind + 5;
+  /// As `dead`, it says that the sender does not know the members, so the receiver must tell them.
+  static constexpr std::int32_t kPassOn = -2;
   GroupId group;
   std::int32_t code;  ///< An ErrorCode.
   std::int32_t dead;  ///< The member whose death is the cause, or -1.
@@ -122,6 +124,9 @@ struct View {
   GroupId group;
   std::uint64_t decided;  ///< 1 if the view is final.
 };
+
+/// A frame that is kept weighs this much more than its payload, so that empty ones are bounded too.
+inline constexpr std::size_t kKeptFrameOverhead = 256;
 
 /// A copy of a frame that arrived before the call, or the group, that it belongs to.
 struct EarlyFrame {

@@ -57,14 +57,17 @@ void Group::start_unblocked() {
   }
 }
 
+void Group::check_room(std::size_t calls) const {
+  if (outstanding_.all().size() + calls <= Outstanding::kLimit) return;
+  throw Error(ErrorCode::InvalidArgument,
+              fmt::format("rank {} would pass the limit of {} calls in flight on one communicator; "
+                          "wait for some of them before starting more",
+                          rank(), Outstanding::kLimit));
+}
+
 void Group::submit(Operation& operation) {
   if (error_) throw Error(*error_);
-  if (outstanding_.all().size() >= Outstanding::kLimit) {
-    throw Error(ErrorCode::InvalidArgument,
-                fmt::format("rank {} has reached the limit of {} calls in flight on one "
-                            "communicator; wait for some of them before starting more",
-                            rank(), Outstanding::kLimit));
-  }
+  if (outstanding_.all().size() == Outstanding::kLimit) check_room(1);
   operation.timeout = timeout;
   handle([&] {
     outstanding_.add(operation);
@@ -100,14 +103,16 @@ void Group::deliver(const FrameHeader& header, const std::byte* payload) {
       return members_.send(member, Answer{members_.id(), calls_.submitted(), 0});
     }
     case Answer::kKind:
+      mailboxes_.note_has_group(member);
       return stalls_.take_answer(fields_of<Answer>(header), member);
     case Failure::kKind: {
       const auto failure = fields_of<Failure>(header);
       if (failure.dead >= 0 && failure.dead < size()) dead_.set(failure.dead);
       const auto code = static_cast<ErrorCode>(failure.code);
       const bool shared_blame = code == ErrorCode::InvalidUsage || code == ErrorCode::Timeout;
-      return end(shared_blame ? code : ErrorCode::Remote,
-                 std::string(reinterpret_cast<const char*>(payload), header.length));
+      const std::string message(reinterpret_cast<const char*>(payload), header.length);
+      if (failure.dead == Failure::kPassOn) return fail(ErrorCode::InvalidUsage, message);
+      return end(shared_blame ? code : ErrorCode::Remote, message);
     }
     case Proposal::kKind:
     case Vote::kKind:
@@ -145,6 +150,7 @@ void Group::take_plan(const PlanRequest& solved) {
 void Group::tick(Millis elapsed) {
   handle([&] {
     agreement_.tick(elapsed, calls_.planned());
+    stalls_.note_flowing(mailboxes_.take_flowing());
     stalls_.tick(elapsed, outstanding_.all());
     calls_.trim();
   });

@@ -35,6 +35,8 @@ class Group {
   int probe(std::uint32_t tag) const { return mailboxes_.probe(tag); }
   void note_dead(const MemberSet& members) { dead_ |= members; }
 
+  /// Throws if that many more calls would pass the limit.
+  void check_room(std::size_t calls) const;
   /// Never waits. Throws, with nothing started, if the group has failed or has too many calls.
   void submit(Operation& operation);
   /// Ends every call, now and later, here and on the other members. `dead` is the member whose

@@ -10,10 +10,11 @@ namespace {
 
 // Larger sends are offered.
 constexpr std::size_t kMaxMessageBytes = 64 << 10;
-// A message weighs this much more than its payload, so that empty ones are bounded too.
-constexpr std::size_t kMessageOverhead = 256;
-// Further accepted sends wait their turn, which bounds the work of one advance().
-constexpr int kMaxSendsMoving = kMaxRanks;
+// Further accepted sends to one member wait their turn, which bounds the work of one advance().
+constexpr int kMaxSendsMoving = 16;
+// A rank that has not made the group yet keeps only so much for it, so the members share this many
+// offers to it. Their later sends wait until it has answered.
+constexpr int kMaxOffersUnanswered = 16'384;
 
 template <class Queues>
 auto first_in(Queues& queues, const typename Queues::key_type& key) {
@@ -66,18 +67,33 @@ void Mailboxes::start(Operation& operation) {
 
 void Mailboxes::start_send(Operation& send) {
   const Arguments& call = send.arguments;
+  Room& room = room_[call.peer];
+  if (!room.has_group && room.offers >= kMaxOffersUnanswered / members_.size()) {
+    deferred_.emplace(call.peer, &send);
+    return;
+  }
   const Envelope envelope{members_.id(), call.count, call.tag, std::uint32_t(call.type)};
-  const std::size_t weight = call.input_bytes + kMessageOverhead;
-  if (call.input_bytes > kMaxMessageBytes || room_[call.peer].used + weight > capacity()) {
+  const std::size_t weight = call.input_bytes + kKeptFrameOverhead;
+  if (call.input_bytes > kMaxMessageBytes || room.used + weight > capacity()) {
+    room.offers += room.has_group ? 0 : 1;
     offered_[{call.peer, next_offer_}] = &send;
     return post(call.peer, Offer{envelope, next_offer_++});
   }
-  room_[call.peer].used += weight;
+  room.used += weight;
   post(call.peer, Message{envelope}, {call.input, call.input_bytes});
   outstanding_.finish(send);
 }
 
+void Mailboxes::note_has_group(int member) {
+  if (std::exchange(room_[member].has_group, true)) return;
+  for (auto send = first_in(deferred_, member); send != deferred_.end();
+       send = first_in(deferred_, member)) {
+    start_send(*deferred_.extract(send).mapped());
+  }
+}
+
 void Mailboxes::deliver(const FrameHeader& header, int member, const std::byte* payload) {
+  note_has_group(member);
   if (header.kind == Accept::kKind) return take_accept(fields_of<Accept>(header), member);
   if (header.kind == Piece::kKind) return take_piece(header, member, payload);
   if (header.kind == Consumed::kKind) {
@@ -121,7 +137,7 @@ void Mailboxes::match(Operation& receive, const FrameHeader& header, const std::
   os::copy_payload(call.output, payload, bytes);
   outstanding_.finish(receive);
   std::size_t& freed = room_[call.peer].freed;
-  freed += bytes + kMessageOverhead;
+  freed += bytes + kKeptFrameOverhead;
   if (freed >= capacity() / 2) post(call.peer, Consumed{members_.id(), std::exchange(freed, 0)});
 }
 
@@ -131,7 +147,7 @@ void Mailboxes::take_accept(const Accept& accept, int member) {
   Operation& send = *offered.mapped();
   send.stage = Operation::Stage::Moving;
   send.note_moved();
-  sending_.emplace_back(send, accept.offer, members_, activity_);
+  sending_[member].emplace_back(send, accept.offer, members_, activity_);
   activity_.count_bulk(1);
   activity_.schedule(members_.id());
 }
@@ -140,18 +156,21 @@ void Mailboxes::advance(PlanCache& plans) {
   const PieceSender::Loopback loopback = [this](const FrameHeader& header, const std::byte* data) {
     take_piece(header, members_.self(), data);
   };
-  int moving = 0;
-  for (auto sender = sending_.begin(); sender != sending_.end() && moving < kMaxSendsMoving;) {
-    sender->advance(plans, loopback);
-    ++moving;
-    if (!sender->is_complete()) {
-      ++sender;
-      continue;
+  for (auto entry = sending_.begin(); entry != sending_.end();) {
+    std::list<PieceSender>& senders = entry->second;
+    auto sender = senders.begin();
+    for (int turn = 0; turn < kMaxSendsMoving && sender != senders.end(); ++turn) {
+      if (sender->advance(plans, loopback)) flowing_.set(entry->first);
+      if (!sender->is_complete()) {
+        ++sender;
+        continue;
+      }
+      outstanding_.finish(sender->operation());
+      sender = senders.erase(sender);
+      activity_.count_bulk(-1);
+      activity_.schedule(members_.id());
     }
-    outstanding_.finish(sender->operation());
-    sender = sending_.erase(sender);
-    activity_.count_bulk(-1);
-    activity_.schedule(members_.id());
+    entry = senders.empty() ? sending_.erase(entry) : std::next(entry);
   }
 }
 
@@ -170,7 +189,7 @@ void Mailboxes::take_piece(const FrameHeader& header, int member, const std::byt
   if (home != payload) os::copy_payload(home, payload, header.length);
   const auto entry = receiving_.find({member, fields_of<Piece>(header).offer});
   AcceptedReceive& receive = entry->second;
-  receive.operation->note_moved();
+  flowing_.set(member);
   if (++receive.arrived < receive.pieces.count) return;
   outstanding_.finish(*receive.operation);
   receiving_.erase(entry);
@@ -183,11 +202,15 @@ int Mailboxes::probe(std::uint32_t tag) const {
 }
 
 void Mailboxes::stop() {
-  for (const PieceSender& sender : sending_) {
-    if (sender.has_lent()) members_.endpoint().disown(sender);
+  for (const auto& entry : sending_) {
+    for (const PieceSender& sender : entry.second) {
+      if (sender.has_lent()) members_.endpoint().disown(sender);
+      activity_.count_bulk(-1);
+    }
   }
-  activity_.count_bulk(-static_cast<int>(sending_.size() + receiving_.size()));
+  activity_.count_bulk(-static_cast<int>(receiving_.size()));
   held_.clear();
+  deferred_.clear();
   unmatched_sends_.clear();
   unmatched_receives_.clear();
   offered_.clear();

@@ -23,6 +23,10 @@ class Mailboxes {
   void resume(const Operation& operation);
   /// Moves the accepted sends on. It has Activity::schedule ask for this.
   void advance(PlanCache& plans);
+  /// Starts the sends that waited for proof that the member has made this group.
+  void note_has_group(int member);
+  /// Gives the members with which pieces have moved since the last call.
+  MemberSet take_flowing() { return std::exchange(flowing_, {}); }
   /// Drops every call. Outstanding still holds them.
   void stop();
 
@@ -44,10 +48,12 @@ class Mailboxes {
     std::size_t arrived = 0;
   };
 
-  /// The weight of the whole messages between this rank and one member.
+  /// What this rank and one member hold of each other's unmatched sends.
   struct Room {
     std::size_t used = 0;  ///< This rank has sent this much that the member has not reported taken.
     std::size_t freed = 0;  ///< This rank has taken this much, and has not reported it.
+    int offers = 0;  ///< It counts the offers sent before the member was known to have the group.
+    bool has_group = false;
   };
 
   void start(Operation& operation);
@@ -69,7 +75,9 @@ class Mailboxes {
   std::multimap<Address, Operation*> unmatched_receives_;
   std::uint64_t next_offer_ = 0;
   std::map<OfferId, Operation*> offered_;
-  std::list<PieceSender> sending_;
+  std::multimap<int, Operation*> deferred_;  ///< By member, the sends that await note_has_group.
+  std::map<int, std::list<PieceSender>> sending_;  ///< By member.
+  MemberSet flowing_;
   std::map<OfferId, AcceptedReceive> receiving_;
 };
 

@@ -8,7 +8,7 @@ constexpr std::size_t kPiecesInFlightPerStripe = 16;
 
 }  // namespace
 
-void PieceSender::advance(PlanCache& plans, const Loopback& loopback) {
+bool PieceSender::advance(PlanCache& plans, const Loopback& loopback) {
   const Arguments& call = send_.arguments;
   const bool to_self = call.peer == members_.self();
   if (stripes_.empty()) {
@@ -31,6 +31,7 @@ void PieceSender::advance(PlanCache& plans, const Loopback& loopback) {
                                activity_.next_priority());
     }
   }
+  return std::exchange(reported_, arrived_) != arrived_;
 }
 
 // Picks the stripe that would be through with one more piece first.
@@ -48,7 +49,6 @@ channel::Channel& PieceSender::choose_stripe() {
 
 void PieceSender::on_returned(std::uint32_t /*piece*/) {
   ++arrived_;
-  send_.note_moved();
   activity_.schedule(members_.id());
 }
 

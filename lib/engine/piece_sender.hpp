@@ -28,8 +28,9 @@ class PieceSender final : public channel::Lender {
   PieceSender(Operation& send, std::uint64_t offer, Members& members, Activity& activity)
       : send_(send), offer_(offer), members_(members), activity_(activity) {}
 
-  /// Sends as many pieces as may be in flight, once `plans` has the routes.
-  void advance(PlanCache& plans, const Loopback& loopback);
+  /// Sends as many pieces as may be in flight, once `plans` has the routes. Returns whether
+  /// any has arrived since the last call.
+  bool advance(PlanCache& plans, const Loopback& loopback);
   bool is_complete() const { return arrived_ == pieces_.count; }
   bool has_lent() const { return sent_ > arrived_; }
   Operation& operation() const { return send_; }
@@ -43,7 +44,7 @@ class PieceSender final : public channel::Lender {
   Members& members_;
   Activity& activity_;
   const Pieces pieces_{send_.arguments.input_bytes};
-  std::size_t sent_ = 0, arrived_ = 0;
+  std::size_t sent_ = 0, arrived_ = 0, reported_ = 0;
   std::vector<Stripe> stripes_;
   std::vector<std::size_t> loads_;  ///< How many pieces each stripe has been given.
 };

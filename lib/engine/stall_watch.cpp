@@ -31,6 +31,8 @@ void StallWatch::check(Operation& operation, Millis elapsed) {
   // Shortly before a timeout every member is asked, so that the error can say who is missing.
   const Millis ask_all_after = limit - std::min(limit / 2, 2 * patience);
   auto& stall = operation.stall;
+  stall.moved |= operation.arguments.is_transfer() && operation.stage == Operation::Stage::Moving &&
+                 flowed_at_[operation.arguments.peer] > stall.since;
   if (stall.moved) stall = {false, now_ - elapsed, std::min(patience, ask_all_after)};
   const Millis stalled = now_ - stall.since;
   if (stalled >= limit) throw timeout_of(operation);
@@ -78,6 +80,13 @@ void StallWatch::ask(const Operation& operation, bool everyone) {
     } else {
       members_.send(member, Query{members_.id(), operation.number, operation.signature});
     }
+  }
+}
+
+void StallWatch::note_flowing(const MemberSet& members) {
+  if (members.none()) return;
+  for (int member = 0; member < members_.size(); ++member) {
+    if (members[member]) flowed_at_[member] = now_;
   }
 }
 

@@ -25,6 +25,8 @@ class StallWatch {
 
   /// Throws the error of a call that has timed out, or that waits for a member that is gone.
   void tick(Millis elapsed, std::span<Operation* const> operations);
+  /// Matched sends and receives take turns, so none is stalled while pieces move with its peer.
+  void note_flowing(const MemberSet& members);
   void take_answer(const Answer& answer, int member);
 
  private:
@@ -39,6 +41,7 @@ class StallWatch {
   const Awaited awaited_;
   const os::Log log_;
   Millis now_{0}, warned_at_{0};
+  std::vector<Millis> flowed_at_ = std::vector<Millis>(members_.size(), Millis{-1});
   std::size_t cursor_ = 0;
   MemberSet to_ask_;  ///< All of a tick's sends and receives share one Query to each member.
 

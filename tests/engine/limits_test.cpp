@@ -141,8 +141,78 @@ TEST_CASE("a million calls may be in flight, and one past the limit is refused h
   cluster.start(1, Call::barrier());
   CHECK(cluster.finish() == std::vector<std::string>(1));
   while (!calls.front().done()) cluster.step();
+  CHECK_THROWS_WITH(cluster.world(0).check_room(2), has_text("limit of 1048576 calls"));
   CHECK_NOTHROW(submit());
   CHECK_FALSE(cluster.world(0).error());
+}
+
+TEST_CASE("a group that one rank gives up fails also on members that sent it nothing") {
+  SimCluster cluster("triangle", {.delay_percent = 0});
+  std::vector<int> sent(16'000, 7), received(1);
+  engine::Group& bystander = cluster.engine(2).create_group(100, {0, 1, 2}, {});
+  cluster.submit(2, bystander, Call::receive(received, 0));
+  for (engine::GroupId id = 100; id < 700; ++id) {
+    cluster.start(0, cluster.engine(0).create_group(id, {0, 1, 2}, {}), Call::send(sent, 1));
+    for (int i = 0; i < 3; ++i) cluster.step();
+  }
+  cluster.run_for(Millis{100});
+  REQUIRE(bystander.error());
+  CHECK_THAT(bystander.error()->what(), has_text("limit of 32 MiB"));
+}
+
+TEST_CASE("any number of sends may wait for a rank that has not made their group") {
+  constexpr int kSends = 140'000;
+  SimCluster cluster("pair", {.delay_percent = 0});
+  std::vector<int> sent(kSends), received(kSends);
+  std::iota(sent.begin(), sent.end(), 1);
+  engine::Group& early = cluster.engine(0).create_group(9, {0, 1}, {});
+  for (int& value : sent)
+    cluster.start(0, early, Call::send(std::span(&value, 1), 1, value / kSends));
+  cluster.run_for(Millis{3000});
+  CHECK(cluster.engine(1).absent_groups().kept_bytes() < 4 << 20);
+  // The last send has a tag of its own, and must arrive though no earlier one is received.
+  engine::Group& late = cluster.engine(1).create_group(9, {0, 1}, {});
+  const auto& last = cluster.start(1, late, Call::receive(std::span(received).last(1), 0, 1));
+  while (!last.done()) cluster.step();
+  for (int& value : std::span(received).first(kSends - 1)) {
+    cluster.start(1, late, Call::receive(std::span(&value, 1), 0));
+  }
+  REQUIRE((cluster.finish() == std::vector<std::string>(2 * kSends)));
+  CHECK((received == sent));
+}
+
+TEST_CASE("large sends that wait their turn do not time out while data flows") {
+  constexpr int kSends = 150;
+  SimCluster cluster("pair", {.delay_percent = 0, .timeout = Millis{400}});
+  const std::vector<int> sent(131'072, 7);
+  std::vector<std::vector<int>> received(kSends, std::vector<int>(sent.size()));
+  cluster.planning_stalls = true;
+  for (auto& buffer : received) {
+    cluster.start(0, Call::send(sent, 1));
+    cluster.start(1, Call::receive(buffer, 0));
+  }
+  // With no routes, no piece moves until every send has been accepted.
+  for (int i = 0; i < kSends + 20; ++i) cluster.step();
+  cluster.planning_stalls = false;
+  // Extra ticks slow the link to a frame a millisecond.
+  Millis took{0};
+  for (; cluster.engine(0).activity().is_busy(); took += Millis{20}) {
+    for (int i = 0; i < 20; ++i) cluster.step();
+    for (const Rank rank : {0, 1}) cluster.engine(rank).tick(Millis{20});
+  }
+  REQUIRE((cluster.finish() == std::vector<std::string>(2 * kSends)));
+  CHECK(took > Millis{1000});
+  CHECK((received.back() == sent));
+}
+
+TEST_CASE("a destroyed group's requests for plans are dropped") {
+  SimCluster cluster("pair");
+  cluster.planning_stalls = true;
+  cluster.start(0, Call::barrier());
+  CHECK(cluster.engine(0).wants_plan());
+  cluster.world(0).fail(ErrorCode::InvalidUsage, "stop");
+  cluster.engine(0).destroy_group(cluster.world(0));
+  CHECK_FALSE(cluster.engine(0).wants_plan());
 }
 
 }  // namespace meshccl::testing
