@@ -15,8 +15,10 @@ struct AddArgument {
   CLI::Option* operator()(bool* value) const {
     return app.add_flag(argument.names, *value, argument.help);
   }
+  // An option that is a list takes one word each time it is given.
   CLI::Option* operator()(std::vector<std::string>* value) const {
-    return app.add_option(argument.names, *value, argument.help);
+    return app.add_option(argument.names, *value, argument.help)
+        ->allow_extra_args(argument.names.front() != '-');
   }
   template <class T>
   CLI::Option* operator()(T* value) const {
@@ -51,6 +53,7 @@ int run_command(int argc, char** argv) {
   app.require_subcommand(1);
   for (const Command& command : commands) {
     CLI::App* sub = app.add_subcommand(command.name, command.summary);
+    if (command.summary.empty()) sub->group("");  // It is not for users, so --help leaves it out.
     for (const Argument& argument : command.arguments) {
       const bool is_list = std::holds_alternative<std::vector<std::string>*>(argument.value);
       std::visit(AddArgument{*sub, argument}, argument.value)

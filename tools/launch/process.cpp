@@ -13,16 +13,15 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <memory>
 #include <meshccl/error.hpp>
 
 #include "lib/os/descriptor.hpp"
+#include "tools/launch/pipes.hpp"
 
 namespace meshccl::launch {
 namespace {
-
-// Between SIGTERM and SIGKILL.
-constexpr unsigned kSecondsToExit = 2;
 
 sigset_t launcher_signals() {
   sigset_t set;
@@ -48,39 +47,29 @@ std::string read_to_end(int fd) {
 }
 
 // Returns once the child has become the program, and throws if it could not.
-pid_t spawn(const Process& process, const std::function<void()>& attach) {
-  int ends[2];
-  if (::pipe(ends) != 0) throw_errno("cannot make a pipe");
-  os::Descriptor reading(ends[0]), writing(ends[1]);
-  for (const int fd : ends) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
+pid_t spawn(const Process& process, const std::function<void()>& attach,
+            [[maybe_unused]] int orphan_signal = SIGKILL) {
+  Pipe report;
   std::fflush(nullptr);
   const pid_t child = ::fork();
   if (child < 0) throw_errno("cannot start " + process.label);
   if (child == 0) {
     try {
 #ifdef __linux__
-      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+      ::prctl(PR_SET_PDEATHSIG, orphan_signal);
 #endif
       attach();
       become(process);
     } catch (const std::exception& error) {
-      dprintf(writing.get(), "%s", error.what());
+      dprintf(report.writing.get(), "%s", error.what());
     }
     ::_exit(127);
   }
-  writing.reset();
-  const std::string failure = read_to_end(reading.get());
+  report.writing.reset();
+  const std::string failure = read_to_end(report.reading.get());
   if (failure.empty()) return child;
   ::waitpid(child, nullptr, 0);
   throw Error(ErrorCode::System, failure);
-}
-
-std::string describe_end(int wait_status) {
-  if (!WIFSIGNALED(wait_status)) {
-    return fmt::format("exited with status {}", WEXITSTATUS(wait_status));
-  }
-  const int number = WTERMSIG(wait_status);
-  return fmt::format("was killed by signal {} ({})", number, ::strsignal(number));
 }
 
 // Linux shares a core among sessions first, and a rank that yields gives way readily only within
@@ -93,6 +82,21 @@ void leave_process_group() {
   if (detached && ::setpgid(0, 0) == 0) return;
 #endif
   ::setsid();
+}
+
+// A process's name may hold anything, but it ends at the last parenthesis.
+std::vector<pid_t> own_children() {
+  std::vector<pid_t> children;
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", absent)) {
+    const os::Descriptor file(::open((entry.path() / "stat").c_str(), O_RDONLY | O_CLOEXEC));
+    const std::string line = read_to_end(file.get());
+    const std::size_t parent = line.rfind(") ") + std::strlen(") S ");
+    if (parent < line.size() && std::atoi(&line[parent]) == ::getpid()) {
+      if (const pid_t child = std::atoi(line.c_str()); child > 0) children.push_back(child);
+    }
+  }
+  return children;
 }
 
 class Supervisor {
@@ -178,6 +182,40 @@ int shell_status(int wait_status) {
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
+std::string describe_end(int wait_status) {
+  if (!WIFSIGNALED(wait_status)) {
+    return fmt::format("exited with status {}", WEXITSTATUS(wait_status));
+  }
+  const int number = WTERMSIG(wait_status);
+  return fmt::format("was killed by signal {} ({})", number, ::strsignal(number));
+}
+
+std::string own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+pid_t start_apart(const Process& process, const std::array<int, 3>& streams, int orphan_signal) {
+  const auto attach = [&] {
+    leave_process_group();
+    for (int fd = 0; fd < 3; ++fd) ::dup2(streams[fd], fd);
+  };
+  return spawn(process, attach, orphan_signal);
+}
+
+void adopt_orphans() {
+#ifdef __linux__
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+#endif
+}
+
+void kill_orphans() {
+  for (bool any = true; any;) {
+    any = false;
+    for (const pid_t child : own_children()) {
+      // One that sudo has started may be beyond reach.
+      if (::kill(child, SIGKILL) == 0) any = ::waitpid(child, nullptr, 0) == child || any;
+    }
+  }
+}
+
 void become(const Process& process) {
   if (process.prepare) process.prepare();
   for (const auto& [name, value] : process.environment) {
@@ -248,11 +286,14 @@ void FailurePolicy::add_arguments(std::vector<tools::Argument>& arguments) {
   arguments.push_back({"--keep-going", &keep_going, "Never stop the others when one rank fails"});
 }
 
+void FailurePolicy::check() const {
+  if (grace_seconds < 0)
+    throw Error(ErrorCode::InvalidArgument, "--grace must be 0 or more seconds");
+}
+
 int run_job(const std::vector<Process>& processes, const FailurePolicy& policy,
             const std::function<void(std::size_t, pid_t)>& on_start) {
-  if (policy.grace_seconds < 0) {
-    throw Error(ErrorCode::InvalidArgument, "--grace must be 0 or more seconds");
-  }
+  policy.check();
   hold_signals();
   Supervisor supervisor(policy);
   for (std::size_t i = 0; i < processes.size(); ++i) {

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <functional>
 #include <map>
 #include <optional>
@@ -23,11 +24,28 @@ struct Process {
   std::function<void()> prepare = {};  ///< Runs in the child, and may throw.
 };
 
+/// Between the signal that asks a process to stop, and SIGKILL.
+inline constexpr unsigned kSecondsToExit = 2;
+
 /// Throws an Error made of `what` and errno.
 [[noreturn]] void throw_errno(const std::string& what);
 
 /// A status from waitpid as a shell reports it: 128 + the signal for a process that was killed.
 int shell_status(int wait_status);
+/// The same in words: "exited with status 7".
+std::string describe_end(int wait_status);
+
+/// The path of the running meshccl.
+std::string own_program();
+
+/// Starts a process in a group of its own, with no terminal and with these as its stdin, stdout and
+/// stderr. On Linux it gets `orphan_signal` if this process dies. Throws if it cannot be run.
+pid_t start_apart(const Process& process, const std::array<int, 3>& streams, int orphan_signal);
+
+/// On Linux, makes this process the parent of every descendant that loses its own.
+void adopt_orphans();
+/// On Linux, kills and reaps every child, and those that this leaves as orphans.
+void kill_orphans();
 
 /// Replaces this process.
 [[noreturn]] void become(const Process& process);
@@ -50,6 +68,8 @@ struct FailurePolicy {
   bool keep_going = false;
 
   void add_arguments(std::vector<tools::Argument>& arguments);
+  /// Throws if the user gave a value that makes no sense.
+  void check() const;
 };
 
 /// Runs each process in a group of its own, so that its children end with it. The first gets
