@@ -23,6 +23,7 @@ file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 target_compile_definitions(meshccl_launch PRIVATE MESHCCL_BIN_TO_LIB="${bin_to_lib}")
 meshccl_family(lab meshccl_launch meshccl_algorithms)
 meshccl_family(doctor meshccl_report meshccl_join)
+meshccl_family(copy meshccl_report meshccl_api)
 meshccl_family(predict meshccl_report)
 meshccl_family(cables meshccl_predict)
 meshccl_family(compare meshccl_predict meshccl_launch)
