@@ -91,18 +91,20 @@ class RootSearch {
       }
       if (rejected_) throw failure(ErrorCode::InvalidUsage, "cannot join the root at {}: {}");
       if (!invitation_.addresses.empty() && refusals_ == list.size()) {
-        throw failure(ErrorCode::Remote,
-                      "the root at {} is gone ({}): its process has exited, or the id was used "
-                      "before; make a new id for each job");
+        throw failure(
+            ErrorCode::Remote,
+            "the root at {} is gone or out of reach ({}). An id works once, while the process "
+            "that made it lives, and in a container only with --network host");
       }
       if (os::has_passed(arrival_deadline_)) {
-        throw failure(ErrorCode::Timeout,
-                      "rank 0 never joined: no root at {} ({}); check that rank 0 runs on that "
-                      "host and that no firewall blocks the port, or raise MESHCCL_TIMEOUT");
+        throw Error(ErrorCode::Timeout,
+                    fmt::format("rank 0 never joined: no root at {} ({}); {}, or raise "
+                                "MESHCCL_TIMEOUT",
+                                where(), failure_, advice_on(list)));
       }
       if (const auto seconds = reminder.take()) {
-        log(LogLevel::Warn, fmt::format("has waited {} s for rank 0, the root at {} ({})", *seconds,
-                                        where(), failure_));
+        log(LogLevel::Warn, fmt::format("has waited {} s for rank 0, the root at {} ({}); {}",
+                                        *seconds, where(), failure_, advice_on(list)));
       }
       std::this_thread::sleep_for(pause);
     }
@@ -126,10 +128,28 @@ class RootSearch {
       }
       if (!rejected_) failure_ = caller->failure();
       rejected_ = rejected_ || caller->rejection().has_value();
-      if (caller->connect_error() == ECONNREFUSED) ++refusals_;
+      connect_error_ = caller->connect_error();
+      if (connect_error_ == ECONNREFUSED) ++refusals_;
       caller = callers.erase(caller);
     }
     return {};
+  }
+
+  // Each points only at what would explain the last failure.
+  const char* advice_on(const std::vector<os::SocketAddress>& addresses) const {
+    const auto is_loopback = [](const os::SocketAddress& each) { return each.ip.is_loopback(); };
+    if (addresses.empty()) return "give this rank an address of rank 0's host in place of the name";
+    if (std::all_of(addresses.begin(), addresses.end(), is_loopback)) {
+      return "that is this host's own loopback, so if rank 0 runs on another, give that host's "
+             "address";
+    }
+    if (connect_error_ == ECONNREFUSED) {
+      return "check that rank 0 runs on that host, and was given this address and not localhost";
+    }
+    if (connect_error_ == ENETUNREACH) {
+      return "give this host a route there (see `meshccl cables --routes`)";
+    }
+    return "check that rank 0 runs on that host and that no firewall blocks the port";
   }
 
   std::string where() const {
@@ -144,6 +164,7 @@ class RootSearch {
   const Invitation& invitation_;
   os::Deadline arrival_deadline_;
   std::string failure_;
+  int connect_error_ = 0;
   bool rejected_ = false;
   std::size_t refusals_ = 0;
 };
@@ -197,7 +218,8 @@ Meeting::Meeting(const Invitation& invitation, std::chrono::milliseconds limit, 
   const Note welcome =
       await(Note::Kind::Welcome,
             limit.count() == 0 ? arrival_deadline_ : arrival_deadline_ + kRootGrace, nullptr);
-  Decoder::require(welcome.number >= 0 && welcome.number < size_ && welcome.texts.size() == 1);
+  Decoder::require(welcome.number >= 0 && welcome.number < size_ && welcome.texts.size() == 2);
+  seen_as_ = decode<os::IpAddress>(welcome.texts.back());
   rank_ = welcome.number;
   job_key_ = derive_secret(invitation.key, "job " + welcome.texts.front());
 }
@@ -254,11 +276,11 @@ Note Meeting::await(Note::Kind kind, os::Deadline deadline, Chore* chore) {
       return note;
     }
     if (stream_.broken() || os::has_passed(deadline)) {
-      throw Error(
-          stream_.broken() ? ErrorCode::Remote : ErrorCode::Timeout,
-          fmt::format("the root at {} (rank 0, or the maker of the unique id) {} while the "
-                      "job was joining; see its own output",
-                      root_address_.text(), stream_.broken() ? "died" : "stopped answering"));
+      throw Error(stream_.broken() ? ErrorCode::Remote : ErrorCode::Timeout,
+                  fmt::format("the root at {} (rank 0, or the maker of the unique id) {} while the "
+                              "job was joining; see its own output",
+                              root_address_.text(),
+                              stream_.broken() ? "hung up or died" : "stopped answering"));
     }
     os::Waiter waiter;
     stream_.watch(waiter);

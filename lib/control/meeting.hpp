@@ -46,6 +46,8 @@ class Meeting {
   /// The two ends of the connection to the root; no address for the root's own rank.
   const os::SocketAddress& own_address() const { return own_address_; }
   const os::SocketAddress& root_address() const { return root_address_; }
+  /// This rank's address as the root saw it. It differs if something between them translates.
+  const os::IpAddress& seen_as() const { return seen_as_; }
 
   /// Everyone's value, by rank.
   template <class T>
@@ -82,6 +84,7 @@ class Meeting {
   os::Deadline arrival_deadline_;
   Secret job_key_{};
   os::SocketAddress own_address_, root_address_;
+  os::IpAddress seen_as_;
 };
 
 }  // namespace meshccl::control

@@ -38,6 +38,7 @@ class RootServer {
           if (turned_away_.empty()) log_(LogLevel::Warn, line);
           turned_away_ = line;
         }) {
+    listening_at_ = os::local_address(setup.listener.get()).ip;
     gate_.listen_on(std::move(setup.listener));
     if (setup.own_rank) gate_.add(std::move(setup.own_rank));
   }
@@ -127,11 +128,20 @@ class RootServer {
                                 : fmt::format("{} of {}", name_ranks(missing), size);
   }
 
+  std::string loopback_hint() const {
+    if (!listening_at_.is_loopback()) return "";
+    return fmt::format(
+        ". The root listens only on loopback ({}), since rank 0 was given that or localhost as its "
+        "address; if ranks run on other hosts, give rank 0 the address that they use",
+        listening_at_.text());
+  }
+
   void tell_who_is_awaited(long seconds) {
     std::set<std::string> hosts;
     for (const Member& member : members_) hosts.insert(member.arrival.host);
-    const std::string line = fmt::format("has waited {} s for {} to join; those here are on {}",
-                                         seconds, name_absentees(), fmt::join(hosts, ", "));
+    const std::string line =
+        fmt::format("has waited {} s for {} to join; those here are on {}{}", seconds,
+                    name_absentees(), fmt::join(hosts, ", "), loopback_hint());
     for (Member& member : members_)
       member.stream.send(encode(Note{Note::Kind::Waiting, 0, {line}}));
   }
@@ -141,9 +151,9 @@ class RootServer {
     const std::string who = name_absentees();
     return {ErrorCode::Timeout,
             fmt::format("{} never joined{}; check that every process started and can reach the "
-                        "root on {}, or raise MESHCCL_TIMEOUT",
+                        "root on {}, or raise MESHCCL_TIMEOUT{}",
                         who, turned_away_.empty() ? "" : " (the root " + turned_away_ + ")",
-                        os::host_name())};
+                        os::host_name(), loopback_hint())};
   }
 
   bool is_complete() const {
@@ -198,7 +208,8 @@ class RootServer {
               [](const Member& a, const Member& b) { return a.arrival.rank < b.arrival.rank; });
     const std::string nonce = encode(random_secret());
     for (Member& member : members_) {
-      member.stream.send(encode(Note{Note::Kind::Welcome, member.arrival.rank, {nonce}}));
+      const std::string seen_as = encode(os::remote_address(member.stream.descriptor()).ip);
+      member.stream.send(encode(Note{Note::Kind::Welcome, member.arrival.rank, {nonce, seen_as}}));
     }
   }
 
@@ -258,6 +269,7 @@ class RootServer {
   }
 
   os::Log log_;
+  os::IpAddress listening_at_;
   std::string turned_away_;
   Gate gate_;
   std::vector<Member> members_;

@@ -210,6 +210,7 @@ RankCard describe_rank(const control::Meeting& meeting, const control::Settings&
   }
   card.own_address = meeting.own_address().ip;
   card.root_address = meeting.root_address().ip;
+  card.seen_as = meeting.seen_as();
   return card;
 }
 
@@ -246,7 +247,15 @@ Survey seat_ranks(const std::vector<RankCard>& cards) {
     survey.hosts[known.first->second].seats.push_back({rank});
     survey.host_of.push_back(known.first->second);
   }
-  for (Host& host : survey.hosts) host.management = management_address(host, cards);
+  for (Host& host : survey.hosts) {
+    host.management = management_address(host, cards);
+    for (const Seat& seat : host.seats) {
+      const RankCard& card = cards[seat.rank];
+      if (card.own_address == host.management && card.seen_as != card.own_address) {
+        host.seen_as = card.seen_as;
+      }
+    }
+  }
   count_cores(cards, survey);
   return survey;
 }
@@ -292,6 +301,7 @@ LocalHost inspect_host(const Host& host, const std::vector<RankCard>& cards,
     const DeviceHardware& device = hardware.devices[i];
     Port& port = card.ports[i];
     port.bus = device.bus;
+    port.driver = device.driver;
     if (!device.connector.empty()) port.connector = control::short_digest(device.connector);
     if (port.rdma_device.empty()) port.rdma_device = device.rdma_device;
   }

@@ -17,7 +17,7 @@ struct RankCard {
   std::uint64_t machine = 0;
   std::vector<std::uint8_t> cpus;  ///< A bit for each processor that it may run on.
   std::vector<std::string> terms;  ///< The version, then what all ranks must agree on.
-  os::IpAddress own_address, root_address;
+  os::IpAddress own_address, root_address, seen_as;
 };
 
 /// What the lowest rank of each host tells all the others.
@@ -30,14 +30,14 @@ struct HostCard {
 template <class Codec>
 void fields(Codec& codec, RankCard& value) {
   codec(value.host_name, value.host, value.machine, value.cpus, value.terms, value.own_address,
-        value.root_address);
+        value.root_address, value.seen_as);
 }
 template <class Codec>
 void fields(Codec& codec, Port& value) {
   codec(value.name, value.kind, value.up, value.carrier, value.wireless, value.answers_any_arp,
         value.mtu, value.reported, value.addresses, value.bus, value.connector, value.rdma_device,
         value.rdma_number, value.rdma_active, value.infiniband, value.unplugged_members,
-        value.idle_members);
+        value.idle_members, value.driver);
 }
 template <class Codec>
 void fields(Codec& codec, HostCard& value) {

@@ -7,6 +7,7 @@
 #include <set>
 #include <tuple>
 
+#include "lib/discovery/fixes.hpp"
 #include "lib/discovery/reach.hpp"
 #include "topology/disjoint_sets.hpp"
 #include "topology/units.hpp"
@@ -17,21 +18,6 @@ namespace {
 // Clusters do mix 25G and 200G cables, so only a wider gap than that is a fault by itself.
 constexpr Speed kSlowAmongEquals = 9;
 constexpr Speed kWantsJumboFrames = 25 * kGigabit;
-
-// A fix is pasted into a shell, and a device's name may hold anything.
-std::string shell_word(const std::string& text) {
-  constexpr const char* kPlain =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_./=-";
-  if (text.find_first_not_of(kPlain) == std::string::npos) return text;
-  std::string quoted = "'";
-  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + "'";
-}
-
-// For one address, since the device may face the internet.
-std::string allow_command(const std::string& device, const os::IpAddress& peer) {
-  return fmt::format("sudo ufw allow in on {} from {}", shell_word(device), peer.text());
-}
 
 bool has_plain_address(const Port& port) {
   return std::any_of(port.addresses.begin(), port.addresses.end(),
@@ -73,6 +59,7 @@ class Diagnosis {
     }
     check_detours();
     check_only_management();
+    check_translation();
     check_blocked_paths();
     std::stable_sort(problems_.begin(), problems_.end(),
                      [](const Problem& a, const Problem& b) { return a.severity < b.severity; });
@@ -82,9 +69,10 @@ class Diagnosis {
  private:
   const std::vector<Cable>& cables() const { return wiring_.topology.cables; }
   const Host& host_at(PortId port) const { return survey_.hosts[survey_.ports[port].host]; }
-  std::string device(PortId port) const { return shell_word(survey_.ports[port].name); }
-  std::string run_on(PortId port, const std::string& command) const {
-    return fmt::format("on {}: {}", host_at(port).name, command);
+  std::string device(PortId port) const { return os::shell_word(survey_.ports[port].name); }
+  std::string run_on(PortId port, const std::string& command,
+                     const std::string& remark = {}) const {
+    return fix_on(host_at(port), command, remark);
   }
   void add(Severity severity, const char* kind, std::string text, std::string fix = {}) {
     problems_.push_back({severity, kind, std::move(text), std::move(fix)});
@@ -101,9 +89,8 @@ class Diagnosis {
           fmt::format("{} may lock only {} KiB of memory, {}", host.name,
                       host.lockable_bytes >> 10U,
                       copes ? "which leaves little to register" : "too little for RDMA"),
-          fmt::format("on {}: ulimit -l unlimited (Docker: --ulimit memlock=-1; systemd: "
-                      "LimitMEMLOCK=infinity)",
-                      host.name));
+          fix_on(host, "ulimit -l unlimited",
+                 "Docker: --ulimit memlock=-1; systemd: LimitMEMLOCK=infinity"));
     }
     if (!host.binds_to_devices && !alone_) {
       add(Severity::Note, "no-device-binding",
@@ -125,7 +112,12 @@ class Diagnosis {
   void check_idle_port(PortId id) {
     const Port& port = survey_.ports[id];
     const std::string label = survey_.label(id);
-    if (port.wireless || port.kind == "bridge" || survey_.is_management(id)) return;
+    if (port.wireless || survey_.is_management(id)) return;
+    if (port.kind == "bridge") {
+      // Most bridges serve the host's own containers, but one may hold a cable.
+      if (port.carrier && !alone_ && !port.addresses.empty()) check_lonely_port(id);
+      return;
+    }
     if (!port.carrier) {
       if (!has_plain_address(port)) return;
       add(Severity::Suspect, "no-carrier",
@@ -140,18 +132,69 @@ class Diagnosis {
                           : fmt::format("{}, the twin of {}, has no address, so half of that cable "
                                         "stays idle",
                                         label, survey_.ports[twin].name),
-          run_on(id, fmt::format("sudo ip address add ADDRESS/PREFIX dev {} (in the far end's "
-                                 "subnet), or set MESHCCL_IGNORE={}",
-                                 device(id), device(id))));
+          run_on(id, link_local_command(survey_, id), "or set MESHCCL_IGNORE=" + device(id)));
     } else if (!alone_) {
-      const std::vector<Aim> expected = candidates_of(survey_, id, false);
-      if (expected.empty())
-        return add(Severity::Note, "no-peer", label + " reaches no host of this job");
-      add(Severity::Suspect, "no-peer",
-          label + " reaches no host of this job, though some have addresses in its subnet",
-          run_on(id, fmt::format(
-                         "see where its cable leads, and open the firewall to the other hosts ({})",
-                         allow_command(port.name, expected.front().addresses.to))));
+      check_lonely_port(id);
+    }
+  }
+
+  bool is_idle_cable_end(PortId id) const {
+    const Port& port = survey_.ports[id];
+    return port.segment == kNoSegment && port.carrier && !port.wireless && port.kind != "bridge" &&
+           port.kind != "dummy" && !survey_.is_management(id);
+  }
+
+  // It has a carrier and an address, and no probe of it was answered.
+  void check_lonely_port(PortId id) {
+    const Port& port = survey_.ports[id];
+    const std::string text = survey_.label(id) + " reaches no host of this job";
+    if (const std::vector<Aim> expected = candidates_of(survey_, id, false); !expected.empty()) {
+      return add(port.kind == "bridge" ? Severity::Note : Severity::Suspect, "no-peer",
+                 text + ", though some have addresses in its subnet",
+                 run_on(id, allow_command(port.name, expected.front().addresses.to),
+                        "if a firewall is the cause; else see where its cable leads"));
+    }
+    const auto is_scoped = [](const os::Subnet& subnet) { return subnet.address.is_scoped(); };
+    const bool may_be_mended =
+        is_idle_cable_end(id) &&
+        std::none_of(port.addresses.begin(), port.addresses.end(), is_scoped);
+    for (PortId other = 0; may_be_mended && other < static_cast<PortId>(survey_.ports.size());
+         ++other) {
+      if (survey_.ports[other].host == port.host || !is_idle_cable_end(other)) continue;
+      // A job on some of a cluster's hosts has idle ports too, so it takes an odd address as well.
+      const os::Subnet& own = port.addresses.front();
+      const bool is_odd = survey_.has_address(survey_.ports[other].host, own.address) ||
+                          (own.prefix == own.address.size() * 8 && !own.peer);
+      return add(is_odd ? Severity::Suspect : Severity::Note, "no-peer",
+                 fmt::format("{}, and {} is idle too", text, survey_.label(other)),
+                 run_on(id, link_local_command(survey_, id),
+                        "if a cable joins them; else set MESHCCL_IGNORE=" + device(id)));
+    }
+    add(Severity::Note, "no-peer", text);
+  }
+
+  // The root's host is the one that does not know the address by which the others called it.
+  static bool is_translated(const Host& host) {
+    return host.seen_as ||
+           (host.management && !host.management.is_loopback() && host.management_device.empty());
+  }
+
+  void check_translation() {
+    for (std::size_t index = 0; !alone_ && index < survey_.hosts.size(); ++index) {
+      const Host& host = survey_.hosts[index];
+      if (!is_translated(host)) continue;
+      const bool is_cabled = std::any_of(host.ports.begin(), host.ports.end(), [&](PortId port) {
+        return planned_[port] && survey_.ports[port].segment != kNoSegment;
+      });
+      add(is_cabled ? Severity::Note : Severity::Fault, "translated-address",
+          host.seen_as
+              ? fmt::format("{} has the address {}, but the root sees it as {}, so other hosts may "
+                            "be unable to call it",
+                            host.name, host.management.text(), host.seen_as.text())
+              : fmt::format("the other hosts reach {} at {}, which is not one of its addresses, so "
+                            "they may be able to call only the root's port",
+                            host.name, host.management.text()),
+          "if it runs in a container, start that with --network host");
     }
   }
 
@@ -159,12 +202,20 @@ class Diagnosis {
     std::set<std::tuple<int, int, std::string>> told;
     for (const BlockedPath& path : survey_.blocked) {
       if (!told.insert({path.from, path.to, path.device}).second) continue;
-      const std::string& far = survey_.hosts[path.to].name;
-      add(path.standby ? Severity::Note : Severity::Fault, "firewall",
-          fmt::format("{} cannot open a TCP connection to {}:{}{}: {}",
-                      survey_.hosts[path.from].name, far, path.device,
-                      path.standby ? ", which stands by" : "", path.cause),
-          fmt::format("on {}: {}", far, allow_command(path.device, path.source)));
+      const Host& far = survey_.hosts[path.to];
+      const Severity severity = path.standby ? Severity::Note : Severity::Fault;
+      const std::string text =
+          fmt::format("{} cannot open a TCP connection to {}{}{}{}: {}",
+                      survey_.hosts[path.from].name, far.name, path.device.empty() ? "" : ":",
+                      path.device, path.standby ? ", which stands by" : "", path.cause);
+      if (is_translated(far) && path.device == far.management_device) {
+        add(severity, "translated-address", text,
+            fmt::format("if {} runs in a container, start that with --network host", far.name));
+      } else if (!path.has_route) {
+        add(severity, "no-route", text, "add a route, as `meshccl cables --routes` does");
+      } else {
+        add(severity, "firewall", text, fix_on(far, allow_command(path.device, path.source)));
+      }
     }
   }
 
@@ -188,20 +239,15 @@ class Diagnosis {
       add(Severity::Fault, "rdma-failed",
           fmt::format("{} uses TCP, because RDMA on {} failed: {}", label, port.rdma_device,
                       port.rdma_trouble),
-          run_on(id, "rdma link show && ibv_devinfo -d " + shell_word(port.rdma_device)));
-    } else if (wants_rdma_ && !port.rdma_device.empty() && !port.rdma_active) {
-      const std::string& trouble = host_at(id).rdma_trouble;
-      add(Severity::Fault, "rdma-unavailable",
-          fmt::format("{} uses TCP, because this process cannot use its RDMA device {}{}", label,
-                      port.rdma_device, trouble.empty() ? "" : ": " + trouble),
-          run_on(id,
-                 "sudo apt install libibverbs1 ibverbs-providers; start a container with "
-                 "--network host --device /dev/infiniband --ulimit memlock=-1"));
+          run_on(id, "rdma link show && ibv_devinfo -d " + os::shell_word(port.rdma_device)));
+    } else if (wants_rdma_ && !port.rdma_active) {
+      check_missing_rdma(id);
     }
     if (port.mtu <= 1500 && port.reported >= kWantsJumboFrames && reports_truly(port)) {
       add(Severity::Note, "small-mtu",
           fmt::format("{} has MTU {}; 9000 is faster", label, port.mtu),
-          run_on(id, fmt::format("sudo ip link set {} mtu 9000 (and at the far end)", device(id))));
+          run_on(id, fmt::format("sudo ip link set {} mtu 9000", device(id)),
+                 "and the same at the far end"));
     }
     const std::vector<PortId>& siblings = host_at(id).ports;
     const auto twins = std::count_if(siblings.begin(), siblings.end(), [&](PortId other) {
@@ -214,6 +260,27 @@ class Diagnosis {
                       format_speed(port.reported), format_speed(survey_.expected_speed(id))));
     }
     check_bond(id);
+  }
+
+  void check_missing_rdma(PortId id) {
+    const Port& port = survey_.ports[id];
+    const std::string& trouble = host_at(id).rdma_trouble;
+    const std::string to_roce = enable_roce_command(port.name);
+    if (port.rdma_device.empty()) {
+      if (port.driver != "ice") return;
+      return add(
+          Severity::Fault, "rdma-off",
+          survey_.label(id) + " uses TCP, because the kernel has no RDMA device for its Intel card",
+          run_on(id, "sudo modprobe irdma; " + to_roce));
+    }
+    add(Severity::Fault, "rdma-unavailable",
+        fmt::format("{} uses TCP, because this process cannot use its RDMA device {}{}",
+                    survey_.label(id), port.rdma_device, trouble.empty() ? "" : ": " + trouble),
+        trouble.find("iWARP") != std::string::npos
+            ? run_on(id, to_roce)
+            : run_on(id, "sudo apt install libibverbs1 ibverbs-providers",
+                     "start a container with --network host --device /dev/infiniband --ulimit "
+                     "memlock=-1"));
   }
 
   void check_bond(PortId id) {
@@ -278,10 +345,11 @@ class Diagnosis {
     const Speed speed = cables()[index].speed;
     const Speed expected = survey_.expected_speed(ends[0]);
     const bool truly = reports_truly(a) && reports_truly(b);
-    const std::string look =
-        run_on(ends[0], fmt::format("ethtool {0} && ethtool -S {0} && tc qdisc "
-                                    "show dev {0}; reseat or replace the cable",
-                                    device(ends[0])));
+    const std::string look = run_on(ends[0],
+                                    fmt::format("ethtool {0} && ethtool -S {0} && tc qdisc "
+                                                "show dev {0}",
+                                                device(ends[0])),
+                                    "if they show no cause, reseat or replace the cable");
     const bool measured = a.measured != 0 || b.measured != 0;
     const Speed far_expected = direct ? survey_.expected_speed(ends[1]) : expected;
     if (measured && truly && speed * 5 < std::min(expected, far_expected) * 4) {
@@ -289,16 +357,21 @@ class Diagnosis {
           fmt::format("{} reports {} and runs at {}; plans use the measured speed", name,
                       format_speed(a.reported), format_speed(speed)),
           look);
+      problems_.back().slow_cable = static_cast<int>(index);
     } else if (measured && !truly && speed * 2 < fastest_ && !survey_.is_management(ends[0])) {
       add(speed * kSlowAmongEquals < fastest_ ? Severity::Fault : Severity::Note, "slow-link",
           fmt::format("{} runs at {} and others at {}; plans use the measured speed", name,
                       format_speed(speed), format_speed(fastest_)),
           look);
+      if (problems_.back().severity == Severity::Fault) {
+        problems_.back().slow_cable = static_cast<int>(index);
+      }
     }
     if (direct && has_plain_address(a) && has_plain_address(b) && !share_subnet(a, b)) {
       add(Severity::Note, "wrong-subnet",
-          name + " joins two subnets; meshccl copes, but other programs will not",
-          "move the cable to the ports that share a subnet");
+          name +
+              " has no subnet that both ends share; meshccl copes, but other programs need a route",
+          "if it has no route, move the cable to the ports that share a subnet");
     }
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/discovery/wiring.hpp"
+#include "topology/network.hpp"
 
 namespace meshccl::discovery {
 
@@ -15,7 +16,8 @@ struct Problem {
   Severity severity = Severity::Note;
   std::string kind;  ///< A fixed word, for scripts.
   std::string text;
-  std::string fix = {};
+  std::string fix = {};       ///< Advice, or "on HOST: " and a command that can be pasted.
+  int slow_cable = kNoCable;  ///< The wiring's cable, if the fault is that it is slow.
 };
 
 /// Worst first. With one host, only what shows without probes.

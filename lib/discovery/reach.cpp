@@ -87,6 +87,25 @@ void share_sightings(control::Meeting& meeting, Prober& prober, Survey& survey) 
   join_segments(survey, pairs);
 }
 
+// The other hosts' ports that nobody has found, whatever their subnets. A socket that is bound to a
+// device takes any IPv4 address to be on its link.
+std::vector<Aim> unclaimed_candidates(const Survey& survey, PortId id) {
+  const Port& port = survey.ports[id];
+  const std::size_t count = survey.ports.size();
+  std::vector<Aim> aims;
+  for (std::size_t step = 1; step < count && !port.wireless; ++step) {
+    const Port& other = survey.ports[(id + step) % count];
+    if (other.host == port.host || !other.carrier || other.segment != kNoSegment) continue;
+    for (const int version : {4, 6}) {
+      const AddressPair pair{first_address(port, version), first_address(other, version)};
+      if (pair.from && pair.to && !survey.has_address(port.host, pair.to)) {
+        aims.push_back({id, pair, other.host});
+      }
+    }
+  }
+  return aims;
+}
+
 }  // namespace
 
 std::vector<Aim> candidates_of(const Survey& survey, PortId id, bool scoped) {
@@ -116,13 +135,20 @@ std::vector<Aim> candidates_of(const Survey& survey, PortId id, bool scoped) {
 
 void find_segments(control::Meeting& meeting, Prober& prober, Survey& survey) {
   // The addresses that somebody configured go first. Link-local IPv6 then saves a port that has
-  // none, or whose cable is not where its subnet expects.
-  for (const bool scoped : {false, true}) {
+  // none, or whose cable is not where its subnet expects. Last come ends that share no subnet.
+  enum class Pass { Subnets, LinkLocal, Unclaimed };
+  const auto is_unclaimed = [](const Port& port) {
+    return port.carrier && port.segment == kNoSegment;
+  };
+  for (const Pass pass : {Pass::Subnets, Pass::LinkLocal, Pass::Unclaimed}) {
+    if (std::none_of(survey.ports.begin(), survey.ports.end(), is_unclaimed)) return;
+    const bool scoped = pass == Pass::LinkLocal;
     std::vector<PortScan> scans;
     for (const PortId port : survey.hosts[survey.host_of[meeting.rank()]].ports) {
       if (!prober.owns(port) || survey.ports[port].segment != kNoSegment) continue;
-      std::vector<Aim> aims = candidates_of(survey, port, scoped);
-      const bool again = !aims.empty() && aims.size() <= kScanBatch &&
+      std::vector<Aim> aims = pass == Pass::Unclaimed ? unclaimed_candidates(survey, port)
+                                                      : candidates_of(survey, port, scoped);
+      const bool again = pass != Pass::Unclaimed && !aims.empty() && aims.size() <= kScanBatch &&
                          deserves_second_chance(survey.ports[port], scoped);
       scans.push_back({port, std::move(aims), 0, again});
     }

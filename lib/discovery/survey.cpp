@@ -20,19 +20,19 @@ AddressPair in_one_subnet(const Port& from, const Port& to, int version, bool sc
   return {};
 }
 
-os::IpAddress first_ipv4(const Port& port) {
-  for (const os::Subnet& subnet : port.addresses) {
-    if (subnet.address.version == 4) return subnet.address;
-  }
-  return {};
-}
-
 bool has_scoped_address(const Port& port) {
   return std::any_of(port.addresses.begin(), port.addresses.end(),
                      [](const os::Subnet& subnet) { return subnet.address.is_scoped(); });
 }
 
 }  // namespace
+
+os::IpAddress first_address(const Port& port, int version) {
+  for (const os::Subnet& subnet : port.addresses) {
+    if (subnet.address.version == version && !subnet.address.is_scoped()) return subnet.address;
+  }
+  return {};
+}
 
 bool share_subnet(const Port& a, const Port& b) {
   return in_one_subnet(a, b, 4, false).to || in_one_subnet(a, b, 6, false).to;
@@ -106,7 +106,7 @@ int Survey::path_mtu(PortId a, PortId b) const {
 bool has_arp_rival(const Survey& survey, PortId id) {
   const Port& port = survey.ports[id];
   const std::vector<PortId>& siblings = survey.hosts[port.host].ports;
-  return port.segment != kNoSegment && first_ipv4(port) &&
+  return port.segment != kNoSegment && first_address(port, 4) &&
          std::any_of(siblings.begin(), siblings.end(), [&](PortId other) {
            const Port& rival = survey.ports[other];
            return other != id && rival.segment == port.segment && rival.answers_any_arp;
@@ -131,8 +131,11 @@ AddressPair choose_addresses(const Survey& survey, PortId from, PortId to) {
       a.ipv6_works && b.ipv6_works ? in_one_subnet(a, b, 6, false) : AddressPair{},
       in_one_subnet(a, b, 6, true),
       in_one_subnet(a, b, 4, false),
-      // A cable in the wrong port joins two subnets. Sockets bound to their devices do not mind.
-      {first_ipv4(a), first_ipv4(b)},
+      // A cable in the wrong port joins two subnets, and a routed one has none. Sockets bound to
+      // their devices do not mind.
+      a.ipv6_works && b.ipv6_works && !ipv4 ? AddressPair{first_address(a, 6), first_address(b, 6)}
+                                            : AddressPair{},
+      {first_address(a, 4), first_address(b, 4)},
   };
   for (const AddressPair& choice : choices) {
     if (choice.from && choice.to) return choice;

@@ -35,6 +35,7 @@ struct Port {
   bool infiniband = false;
   std::vector<std::string> unplugged_members;  ///< Of a bond.
   int idle_members = 0;  ///< Of a bond: those with a cable that one connection does not cross.
+  std::string driver = {};
 
   // What the probes find.
   int host = 0;
@@ -65,6 +66,7 @@ struct Host {
   std::vector<Seat> seats;
   std::vector<PortId> ports;
   os::IpAddress management;
+  os::IpAddress seen_as;      ///< Set if the root saw it call from some other address.
   std::uint64_t machine = 0;  ///< Equal for hosts that share a kernel, and so its cores.
   int cores = 1;
   Speed cap = 0;  ///< What the ports in `capped` carry together; 0 if they showed no limit.
@@ -86,11 +88,13 @@ struct BlockedPath {
   std::string device;  ///< At the far end.
   bool standby = false;
   std::string cause = {};
+  bool has_route = true;
 };
 
 template <class Codec>
 void fields(Codec& codec, BlockedPath& value) {
-  codec(value.from, value.to, value.source, value.device, value.standby, value.cause);
+  codec(value.from, value.to, value.source, value.device, value.standby, value.cause,
+        value.has_route);
 }
 
 struct Survey {
@@ -124,6 +128,8 @@ struct AddressPair {
 };
 AddressPair choose_addresses(const Survey& survey, PortId from, PortId to);
 
+/// Of that IP version, link-local IPv6 aside; no address if it has none.
+os::IpAddress first_address(const Port& port, int version);
 /// They have a subnet in common, link-local IPv6 aside.
 bool share_subnet(const Port& a, const Port& b);
 

@@ -4,6 +4,7 @@
 #include <cerrno>
 
 #include "lib/join/paths.hpp"
+#include "lib/os/connection.hpp"
 
 namespace meshccl::join {
 
@@ -17,22 +18,20 @@ struct TrialDial {
   os::Descriptor socket;
 };
 
+void set_cause(discovery::BlockedPath& path, int error) {
+  path.cause = os::describe_errno(error);
+  path.has_route = error != ENETUNREACH;
+}
+
 // Returns those that did not connect.
 std::vector<discovery::BlockedPath> await_dials(std::vector<TrialDial> dials,
                                                 os::Deadline deadline) {
   std::vector<discovery::BlockedPath> blocked;
   for (TrialDial& dial : dials) {
-    pollfd state{dial.socket.get(), POLLOUT, 0};
-    while (dial.socket && ::poll(&state, 1, 0) <= 0 && !os::has_passed(deadline)) {
-      os::Waiter waiter;
-      waiter.watch(state.fd, POLLOUT);
-      waiter.until(deadline);
-      waiter.wait();
-    }
     if (dial.socket) {
-      const int error = state.revents != 0 ? os::pending_error(state.fd) : ETIMEDOUT;
+      const int error = os::await_connection(dial.socket.get(), deadline);
       if (error == 0) continue;
-      dial.path.cause = os::describe_errno(error);
+      set_cause(dial.path, error);
     }
     blocked.push_back(std::move(dial.path));
   }
@@ -62,7 +61,7 @@ void check_dialling(control::Meeting& meeting, const control::Settings& settings
     dial.path = {home, far, path.route.from ? path.route.from : survey.hosts[home].management,
                  device.empty() ? survey.hosts[far].management_device : device, link.standby};
     dial.socket = os::connect_tcp(path.route);
-    if (!dial.socket) dial.path.cause = os::describe_errno(errno);
+    if (!dial.socket) set_cause(dial.path, errno);
   }
   // The listeners stay open until every rank has its answers.
   for (const std::vector<discovery::BlockedPath>& list :

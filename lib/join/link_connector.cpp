@@ -237,8 +237,12 @@ class LinkConnector final : public transport::Connector {
 
   void give_up(LinkAttempt& attempt, const std::string& cause, bool refused = false) {
     if (std::exchange(attempt.over, true) || !attempt.outgoing) return;
-    publish({attempt.id, nullptr,
-             fmt::format("cannot connect to {}: {}", path_of(attempt.id).name, cause), refused});
+    // A firewall refuses too, and so does a stranger that has the peer's address on this side of a
+    // translation. So only a peer that has been at its address before is taken for gone.
+    const LinkPath& path = path_of(attempt.id);
+    publish({attempt.id, nullptr, fmt::format("cannot connect to {}: {}", path.name, cause),
+             refused && (path.medium == Medium::Shm || path.route.to.ip.is_loopback() ||
+                         found_at_address_.contains(path.peer))});
   }
 
   // A listener that is bound to one device refuses what comes in by another, as it does once a
@@ -315,6 +319,9 @@ class LinkConnector final : public transport::Connector {
       if (other.id == id && other.outgoing && other.known_epoch < epochs_[id]) other.over = true;
     }
     const LinkPath& path = path_of(id);
+    if (os::remote_address(attempt.lanes.front().descriptor()).ip == path.route.to.ip) {
+      found_at_address_.insert(path.peer);
+    }
     if (path.medium == Medium::Tcp) {
       publish({id, transport::make_tcp_link(attempt.lanes[0].release(), attempt.lanes[1].release(),
                                             path.speed)});
@@ -369,6 +376,7 @@ class LinkConnector final : public transport::Connector {
   std::list<LinkAttempt> attempts_;
   std::list<LinkBuilder> builders_;
   std::map<LinkId, std::uint64_t> epochs_;
+  std::set<Rank> found_at_address_;
   std::uint64_t attempts_made_ = 0;
   std::thread thread_;
 };

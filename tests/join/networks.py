@@ -97,6 +97,21 @@ NETWORKS = {
         root="[fd01::1]:29400",
     ),
     "link-local-only": Network("ring:4", readdress("fe80::$h:$p/64"), 4),
+    "host-routes": Network(
+        "triangle",
+        readdress("10.9.$cable.$h/32") + each_port("ip route add 10.9.$cable.0/24 dev $port"),
+        3,
+    ),
+    "ipv6-host-routes": Network(
+        "pair:2",
+        readdress("fd00:$cable::$h/128") + each_port("ip route add fd00:$cable::/64 dev $port"),
+        2,
+    ),
+    "one-address-a-host": Network(
+        "pair:2",
+        readdress("10.9.0.$h/32") + each_port("ip route add 10.9.0.0/24 dev $port metric $p"),
+        2,
+    ),
     "bridges": Network("triangle", IN_BRIDGES, 3),
     "stacked-devices": Network("triangle", ON_MACVLANS + LINK_LOCAL, 3),
     "mtu-mismatch": Network(

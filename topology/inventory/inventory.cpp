@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <map>
 #include <memory>
 
@@ -63,6 +64,8 @@ DeviceHardware read_sysfs_device(const DeviceName& device) {
   const std::string mac = sysfs_word(folder + "/address");
   if (!device.mac.empty() && !mac.empty() && mac != device.mac) return {};
   DeviceHardware result{.rdma_device = rdma_device_of(device.name)};
+  std::error_code absent;
+  result.driver = std::filesystem::read_symlink(folder + "/device/driver", absent).filename();
   std::string card = sysfs_word(folder + "/phys_switch_id");
   if (card.empty() && !result.rdma_device.empty()) {
     card = sysfs_word(sysfs_path("class/infiniband/" + result.rdma_device + "/sys_image_guid"));

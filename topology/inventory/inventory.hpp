@@ -18,6 +18,7 @@ struct DeviceHardware {
   int bus = kNoBus;
   std::string connector;    ///< Equal for devices behind one physical port; empty if unknown.
   std::string rdma_device;  ///< The one that the kernel has for it, usable here or not.
+  std::string driver;
 };
 
 struct Hardware {

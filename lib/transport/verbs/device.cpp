@@ -43,7 +43,7 @@ VerbsDevice::VerbsDevice(const VerbsApi& api, ibv_device* device, bool force_sen
   }
   if (transport_of(*device) == IBV_TRANSPORT_IWARP) {
     refuse("connect queue pairs", EOPNOTSUPP,
-           "; it is in iWARP mode, so switch it to RoCE (irdma: roce_ena=1)");
+           "; it is in iWARP mode, so switch it to RoCE with devlink's enable_roce");
   }
   if (const int error = api.query_device(context(), &limits_)) refuse("read the limits", error);
   send_only_ = force_send_only || thunderbolt();
