@@ -2,8 +2,10 @@
 #include <fmt/core.h>
 
 #include <memory>
+#include <meshccl/error.hpp>
 
 #include "tools/cables/cabling.hpp"
+#include "tools/cables/routes.hpp"
 #include "tools/command.hpp"
 #include "tools/predict/report_options.hpp"
 #include "tools/predict/wiring_option.hpp"
@@ -51,6 +53,10 @@ std::string in_chosen_form(const Topology& topology, const Cabling& cabling,
 int show_cables(CablesOptions& options) {
   report::require_one_format({options.json, options.csv, options.toml, options.dot, options.svg},
                              "--json, --csv, --toml, --dot and --svg");
+  if (options.cabling.routes && options.folder.empty()) {
+    throw Error(ErrorCode::InvalidArgument,
+                "--routes adds to the netplan files; give --out FOLDER");
+  }
   options.cabling.devices = predict::split_list(options.devices);
   const Topology topology = predict::load_wiring_aloud(options.wiring, options.host, true);
   // The named wirings of Sparks need no --host, unless the user has changed them or their devices.
@@ -64,6 +70,9 @@ int show_cables(CablesOptions& options) {
   std::vector<std::string> notes;
   if (!options.folder.empty()) {
     notes.push_back(write_cabling(cabling, options));
+    if (options.cabling.routes) {
+      notes.push_back(write_routing_files(cabling, options.cabling.range, options.folder + '/'));
+    }
     if (cabling.guessed_devices) {
       notes.emplace_back(
           "Ports without a device name are called eth0, eth1 and so on; give "
@@ -92,6 +101,8 @@ tools::Command make_cables_command() {
        {"--devices", &options->devices,
         "Each node's devices in order (enp1s0,enp2s0), or by label (Port 1=enp1s0,...)"},
        {"--mtu", &options->cabling.mtu, "The MTU in the netplan files"},
+       {"--routes", &options->cabling.routes,
+        "Also route IP between all nodes, for a cluster with no other network"},
        {"--json", &options->json, "Print the table as JSON"},
        {"--csv", &options->csv, "Print the table as CSV"},
        {"--toml", &options->toml, "Print the wiring as a topology file"},

@@ -11,6 +11,7 @@
 #include <meshccl/error.hpp>
 #include <set>
 
+#include "tools/cables/routes.hpp"
 #include "topology/disjoint_sets.hpp"
 #include "topology/import/text.hpp"
 #include "topology/units.hpp"
@@ -251,6 +252,7 @@ std::vector<NetplanFile> netplan_files(const Cabling& cabling, const CablingOpti
   const Topology& topology = cabling.devices;
   std::vector<std::string> ports(topology.nodes.size());
   std::vector<std::set<std::string>> cabled(topology.nodes.size());
+  NetplanRoutes routes = options.routes ? netplan_routes(cabling) : NetplanRoutes();
   for (std::size_t i = 0; i < topology.cables.size(); ++i) {
     for (const int side : {0, 1}) {
       if (cabling.addresses[i][side].empty()) continue;
@@ -259,6 +261,7 @@ std::vector<NetplanFile> netplan_files(const Cabling& cabling, const CablingOpti
       ports[near.node] += netplan_device("To " + topology.nodes[far.node].name + ' ' + far.port,
                                          near.port, cabling.addresses[i][side], options.mtu);
       cabled[near.node].insert(near.port);
+      ports[near.node] += routes[near.node][near.port];
     }
   }
   std::vector<NetplanFile> files;

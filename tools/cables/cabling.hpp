@@ -17,6 +17,7 @@ struct CablingOptions {
   std::vector<std::string> devices = {};
   int mtu = 9000;
   const HostProfile* host = nullptr;  ///< The wiring already has this profile.
+  bool routes = false;  ///< The netplan files also route between nodes that share no cable.
 };
 
 struct Cabling {
