@@ -24,6 +24,7 @@ target_compile_definitions(meshccl_launch PRIVATE MESHCCL_BIN_TO_LIB="${bin_to_l
 meshccl_family(lab meshccl_launch meshccl_algorithms)
 meshccl_family(doctor meshccl_report meshccl_join)
 meshccl_family(copy meshccl_report meshccl_api)
+meshccl_family(top meshccl_report meshccl_os nlohmann_json::nlohmann_json)
 meshccl_family(predict meshccl_report)
 meshccl_family(cables meshccl_predict)
 meshccl_family(compare meshccl_predict meshccl_launch)

@@ -93,7 +93,9 @@ channel::Place Engine::place(const FrameHeader& header) {
 
 void Engine::deliver(const FrameHeader& header, const std::byte* payload) {
   Group* group = find_group(fields_of<GroupId>(header));
-  group != nullptr ? group->deliver(header, payload) : absent_.deliver(header, payload);
+  if (group != nullptr) return group->deliver(header, payload);
+  if (header.kind < kFirstRuntimeKind) return absent_.deliver(header, payload);
+  if (setup_.on_runtime_frame) setup_.on_runtime_frame(header, payload);
 }
 
 void Engine::on_death(Rank rank, const std::string& cause) {

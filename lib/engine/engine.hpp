@@ -42,6 +42,7 @@ class Engine final : private channel::FrameHandler {
   bool is_dead(Rank rank) const { return deaths_.contains(rank); }
   const Activity& activity() const { return activity_; }
   channel::Endpoint& endpoint() { return endpoint_; }
+  const std::unordered_map<GroupId, std::unique_ptr<Group>>& groups() const { return groups_; }
   ScratchPool& scratch() { return scratch_; }
   AbsentGroups& absent_groups() { return absent_; }
 

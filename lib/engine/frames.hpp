@@ -128,6 +128,9 @@ struct View {
 /// A frame that is kept weighs this much more than its payload, so that empty ones are bounded too.
 inline constexpr std::size_t kKeptFrameOverhead = 256;
 
+/// Kinds from here on belong to the runtime, and name group 0, which no group has.
+inline constexpr std::uint8_t kFirstRuntimeKind = 64;
+
 /// A copy of a frame that arrived before the call, or the group, that it belongs to.
 struct EarlyFrame {
   FrameHeader header;

@@ -16,6 +16,7 @@ struct EngineSetup {
   channel::Timers timers = channel::Timers();
   os::Log log = {};
   std::function<void(const Operation&)> on_done = {};  ///< If set, it sees every call that ends.
+  std::function<void(const FrameHeader&, const std::byte*)> on_runtime_frame = {};
 };
 
 class Group {
@@ -28,6 +29,8 @@ class Group {
   int size() const { return members_.size(); }
   std::uint64_t calls() const { return calls_.submitted(); }
   bool is_idle() const { return outstanding_.all().empty(); }
+  const std::vector<Operation*>& operations() const { return outstanding_.all(); }
+  Millis stalled_for(const Operation& operation) const { return stalls_.stalled_for(operation); }
   const std::shared_ptr<const Error>& error() const { return error_; }
   /// Whether this rank, or the member whose error ended the group, has found that member dead.
   bool is_dead(int member) const { return dead_[member]; }

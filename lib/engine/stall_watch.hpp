@@ -28,6 +28,9 @@ class StallWatch {
   /// Matched sends and receives take turns, so none is stalled while pieces move with its peer.
   void note_flowing(const MemberSet& members);
   void take_answer(const Answer& answer, int member);
+  Millis stalled_for(const Operation& operation) const {
+    return operation.stall.moved ? Millis{0} : now_ - operation.stall.since;
+  }
 
  private:
   void check(Operation& operation, Millis elapsed);

@@ -29,6 +29,7 @@ struct Job {
   std::unique_ptr<transport::Connector> connector;
   /// Set if the management network must carry data although this far faster port has a cable.
   std::string idle_port = {};
+  std::vector<int> slow_cables = {};  ///< On rank 0: those that detection has warned of.
 };
 
 /// Collective over the job. A failure on one rank is an Error on all that have arrived.

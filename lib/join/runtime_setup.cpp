@@ -25,7 +25,8 @@ runtime::Setup runtime_setup(Job job) {
           .place_helper = [ports] { move_thread_near(ports); },
           .trace_folder = settings.trace,
           .log = job.log,
-          .connector = std::move(job.connector)};
+          .connector = std::move(job.connector),
+          .slow_cables = job.slow_cables};
 }
 
 }  // namespace meshccl::join

@@ -34,6 +34,9 @@ Context::Context(Setup setup)
 engine::EngineSetup Context::engine_setup() {
   engine::EngineSetup setup{setup_.network, setup_.rank, setup_.planning,
                             channel::Timers(setup_.peer_timeout), setup_.log};
+  setup.on_runtime_frame = [this](const transport::FrameHeader& header, const std::byte* payload) {
+    monitor_.deliver(header, payload);
+  };
   if (!trace_) return setup;
   setup.on_done = [this](const engine::Operation& operation) { trace_->end(operation); };
   setup.log.sink = [this](LogLevel level, const std::string& line) {
@@ -44,6 +47,7 @@ engine::EngineSetup Context::engine_setup() {
 }
 
 Context::~Context() {
+  monitor_.stop();
   handover_.stop();
   driver_.wake_sleeper();
   progress_thread_.join();

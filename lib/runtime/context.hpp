@@ -4,6 +4,7 @@
 #include "lib/runtime/device_memory.hpp"
 #include "lib/runtime/driver.hpp"
 #include "lib/runtime/helper_threads.hpp"
+#include "lib/runtime/monitor.hpp"
 #include "lib/runtime/on_demand_thread.hpp"
 #include "lib/runtime/setup.hpp"
 #include "lib/runtime/trace.hpp"
@@ -52,6 +53,7 @@ class Context {
   engine::Engine engine_;
   Handover handover_;
   Driver driver_;
+  Monitor monitor_{setup_, engine_, driver_};
   bool last_group_aborted_ = false;
   OnDemandThread planning_thread_;
   std::thread progress_thread_;

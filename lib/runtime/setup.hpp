@@ -21,6 +21,7 @@ struct Setup {
   std::string trace_folder;            ///< If it is empty, there is no trace.
   os::Log log;
   std::unique_ptr<transport::Connector> connector;
+  std::vector<int> slow_cables = {};  ///< Rank 0 tells `meshccl top` of these.
 };
 
 }  // namespace meshccl::runtime

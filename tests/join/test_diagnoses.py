@@ -85,7 +85,7 @@ def test_a_pasted_fix_puts_a_cable_with_no_addresses_to_use():
     problems = problems_of("pair:2", setup)
     assert [problem["kind"] for problem in problems] == ["no-address"] * 2
     for host, problem in zip(("n0", "n1"), problems, strict=True):
-        setup += on(host, 'sudo() { "$@"; }\n' + command_in(problem) + "\n:")
+        setup += on(host, 'sudo() { "$@" >&2; }\n' + command_in(problem) + "\n:")
     assert problems_of("pair:2", setup) == []
 
 
