@@ -93,8 +93,8 @@ class RootSearch {
       if (!invitation_.addresses.empty() && refusals_ == list.size()) {
         throw failure(
             ErrorCode::Remote,
-            "the root at {} is gone or out of reach ({}). An id works once, while the process "
-            "that made it lives, and in a container only with --network host");
+            "the root at {} is gone or out of reach ({}). If its process has exited, or the id "
+            "was used before, make a new id; if it is in a container, give that --network host");
       }
       if (os::has_passed(arrival_deadline_)) {
         throw Error(ErrorCode::Timeout,
