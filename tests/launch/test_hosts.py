@@ -80,7 +80,8 @@ def test_hostfiles(rsh, tmp_path, content):
         (["--hosts", "a"], "b", "either --hosts or"),
         ([], "a\nb cores=2", 'line 2: cannot read "cores"'),
         ([], '[{"ips": []}]', "host 0: it needs a name"),
-        ([], '{"hosts": [', "no MLX hostfile"),
+        ([], '{"hosts": [', "JSON"),
+        ([], '{"hosts": ["a"], "envs": [1]}', "no MLX hostfile"),
         ([], None, "--rsh needs"),
     ],
 )

@@ -39,7 +39,8 @@ def states(job):
 
 
 def is_busy(job):
-    return sum(min(cable["rate_gbps"]) > 0.01 for cable in job["cables"]) == 4
+    busy = [cable["state"] for cable in job["cables"] if min(cable["rate_gbps"]) > 0.01]
+    return busy == ["up"] * 4
 
 
 def test_cables_show_their_use_and_a_pull():

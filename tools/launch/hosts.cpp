@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <charconv>
 #include <meshccl/error.hpp>
-#include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "topology/import/json.hpp"
 #include "topology/import/text.hpp"
 #include "topology/topology.hpp"
 
@@ -79,30 +79,22 @@ HostEntry parse_host_line(const std::vector<std::string>& words, const std::stri
   return entry;
 }
 
-nlohmann::json member_of(const nlohmann::json& object, std::string_view key) {
-  if (!object.is_object()) return {};
-  for (auto member = object.begin(); member != object.end(); ++member) {
-    if (fold_case(trim_blanks(member.key())) == key) return *member;
-  }
-  return {};
-}
-
 HostList parse_mlx_hosts(const std::string& text, const std::string& source) {
   HostList list;
   try {
-    const auto file = nlohmann::json::parse(text, nullptr, true, /*ignore_comments=*/true);
-    const nlohmann::json hosts = file.is_object() ? member_of(file, "hosts") : file;
+    const auto file = parse_json(text, source);
+    const nlohmann::json& hosts = file.is_object() ? json_member(file, "hosts") : file;
     for (const nlohmann::json& host : hosts) {
       const std::string where = fmt::format("{}, host {}", source, list.entries.size());
-      const nlohmann::json login = host.is_string() ? host : member_of(host, "ssh");
+      const nlohmann::json& login = host.is_string() ? host : json_member(host, "ssh");
       if (!login.is_string()) refuse_hosts(where, "it needs a name, as in \"ssh\": \"mac-1\"");
-      const nlohmann::json addresses = member_of(host, "ips");
+      const nlohmann::json& addresses = json_member(host, "ips");
       if (list.entries.empty() && !addresses.empty()) {
         list.first_address = trim_blanks(addresses.front().get<std::string>());
       }
       list.entries.push_back(parse_host(trim_blanks(login.get<std::string>()), where));
     }
-    for (const nlohmann::json& variable : member_of(file, "envs")) {
+    for (const nlohmann::json& variable : json_member(file, "envs")) {
       list.variables.push_back(variable.get<std::string>());
     }
   } catch (const nlohmann::json::exception& error) {
