@@ -39,7 +39,7 @@ def main() -> None:
         sources = {f"One file of {args.mib} MiB": large, f"{args.files:,} files of 4 KiB": small}
         for wiring in args.wirings:
             for name, source in sources.items():
-                row = measure(wiring, source) | {"source": name}
+                row: Json = {"source": name, **measure(wiring, source)}
                 table.add(wiring, name, row["seconds"], f"{row['gbps'] / row['bound_gbps']:.1%}")
                 rows.append(row)
     save(args.out, "copying", table.text, rows)
