@@ -56,11 +56,10 @@ std::string job_status(engine::Engine& engine, const Setup& setup) {
   const auto links = static_cast<LinkId>(setup.network->links.size());
   std::string text = fmt::format("meshccl-top {} {} {}\n", kStatusFormat, setup.rank, links);
   for (LinkId link = 0; link < links; ++link) {
-    if (!routes.usable(link)) text += fmt::format("down {}\n", link);
-  }
-  // Plans also go round a link that works, if it is slow.
-  for (const LinkId link : routes.down()) {
-    if (routes.usable(link)) text += fmt::format("slow {}\n", link);
+    if (routes.is_sound(link)) continue;
+    const std::array<Rank, 2>& ends = setup.network->links[link].ranks;
+    const bool works = routes.is_up(link) && !routes.is_dead(ends[0]) && !routes.is_dead(ends[1]);
+    text += fmt::format("{} {}\n", works ? "slow" : "down", link);
   }
   for (Rank rank = 0; rank < setup.network->ranks(); ++rank) {
     if (!routes.has_left(rank) && !routes.is_dead(rank)) continue;
