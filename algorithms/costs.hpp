@@ -24,9 +24,6 @@ struct CostModel {
   /// The longest that a rank is usually kept from its links. A window holds enough to fill them for
   /// that long.
   std::uint32_t pause_ns = 500'000;
-  /// What a cap, bus or switch port loses for each further link that contends for it, up to four.
-  /// TCP's connections share a queue unevenly, and the one that falls behind finishes alone.
-  std::uint32_t contention_percent = 0;
 
   double copy_byte_ns() const { return kib_ns / 1024.0; }
   double reduce_byte_ns() const { return (reduce_kib_ns ? *reduce_kib_ns : 0.3 * kib_ns) / 1024; }

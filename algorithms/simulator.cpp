@@ -9,7 +9,6 @@ namespace {
 
 // A frame's own header, and those of the packet that it ends in.
 constexpr double kFrameOverheadBytes = 128;
-constexpr int kMostRivals = 4;
 
 // Two limits that are close get in each other's way, so this is a little above their maximum.
 // Square roots are exact in IEEE arithmetic, and so the same on every processor.
@@ -138,8 +137,6 @@ struct Tally {
   explicit Tally(const Group& group)
       : by_resource(group.resource_count()),
         by_rank(group.ranks()),
-        links_on(group.resource_count()),
-        is_used(group.arcs()),
         reduced(group.ranks()),
         sent(group.size()),
         received(group.size()),
@@ -161,11 +158,7 @@ struct Tally {
     talks_to[sender][member] = talks_to[member][sender] = true;
     double latency = -1.0 * group.costs().relay_ns;
     for (const Arc arc : schedule.path(value)) {
-      for (const ResourceId resource : group.resources(arc)) {
-        count(by_resource[resource]);
-        links_on[resource] += is_used[arc] ? 0 : 1;
-      }
-      is_used[arc] = true;
+      for (const ResourceId resource : group.resources(arc)) count(by_resource[resource]);
       count(by_rank[group.tail(arc)]);
       count(by_rank[group.head(arc)]);
       latency += group.latency_ns(arc) + group.costs().relay_ns;
@@ -175,8 +168,6 @@ struct Tally {
 
   std::vector<Line> by_resource;
   std::vector<Line> by_rank;
-  std::vector<int> links_on;    // By resource, how many of the links in use draw on it.
-  std::vector<bool> is_used;    // By arc.
   std::vector<double> reduced;  // By rank.
   std::vector<Line> sent;
   std::vector<Line> received;
@@ -190,10 +181,8 @@ void profile_resources(const Group& group, const Tally& tally, Profile& profile)
   for (ResourceId id = 0; id < group.resource_count(); ++id) {
     const Line& use = tally.by_resource[id];
     loads->push_back(static_cast<float>(use.per_byte));
-    const int rivals = std::clamp(tally.links_on[id] - 1, 0, kMostRivals);
-    const double byte_ns =
-        group.byte_ns(id) * (1 + rivals / 100.0 * group.costs().contention_percent);
-    lines.push_back({use.fixed * kFrameOverheadBytes * byte_ns, use.per_byte * byte_ns});
+    lines.push_back(
+        {use.fixed * kFrameOverheadBytes * group.byte_ns(id), use.per_byte * group.byte_ns(id)});
     if (lines.back().per_byte > lines[profile.bottleneck].per_byte) profile.bottleneck = id;
   }
   profile.loads = std::move(loads);

@@ -50,7 +50,6 @@ CostModel costs_of(const std::vector<ProcessorRates>& ranks, Carrier carrier) {
     costs.reduce_kib_ns = sum;
     // The kernel's queues and its scheduler hold a link back for whole time slices.
     costs.pause_ns = 10'000'000;
-    costs.contention_percent = 1;
     return costs;
   }
   // RDMA copies only unregistered buffers, and no rank knows which its peers have registered. So

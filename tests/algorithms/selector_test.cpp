@@ -76,19 +76,6 @@ TEST_CASE("a window holds what the links carry in a usual pause") {
   CHECK(window_bytes("pair@200G", {.kib_ns = 200}) < window_bytes("pair@200G") / 2);
 }
 
-TEST_CASE("where links contend for a cap, a large call keeps to few of them") {
-  const auto chosen = [](const std::string& shape, std::uint32_t percent) {
-    CostModel costs = kTcpCosts;
-    costs.contention_percent = percent;
-    return PlannedCluster(shape, {.costs = costs})
-        .choose(Collective::AllReduce, 4 << 20)
-        .plan->algorithm;
-  };
-  CHECK(chosen("mesh:5@250M+cap=500M", 0) == Algorithm::Direct);
-  CHECK(chosen("mesh:5@250M+cap=500M", 1) != Algorithm::Direct);
-  CHECK(chosen("mesh:5@250M", 1) == Algorithm::Direct);
-}
-
 TEST_CASE("a reproducible plan sums in rank order whatever was measured") {
   const std::string shape = GENERATE("spark4-mesh", "random:6:5");
   for (const std::uint32_t ns : {0, 16, 512}) {
