@@ -29,6 +29,8 @@ struct meshcclComm {
   /// The caller's own, and one for each call in flight, which an abort must not free it under.
   std::atomic<int> references = 1;
 
+  std::mutex making_streams;
+
   std::mutex mutex;  ///< Guards the rest.
   std::map<int, PreMulSum> operators;
   /// Numbers are never reused, and leave room for more built-in operators.

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "lib/api/c_handle.hpp"
-#include "lib/reduce/reduce.hpp"
+#include "lib/api/scalar.hpp"
 
 namespace meshccl::c {
 
@@ -54,7 +54,7 @@ meshcclResult_t meshcclRedOpCreatePreMulSum(meshcclRedOp_t* op, const void* scal
       refuse("the scalar must be in host memory; pass meshcclScalarHostImmediate");
     }
     const meshccl::DataType type = data_type(datatype);
-    const double value = meshccl::reduce::to_double(scalar, type);
+    const double value = meshccl::read_scalar(scalar, type);
     if ((datatype == meshcclInt64 || datatype == meshcclUint64) && std::abs(value) >= 0x1p53) {
       refuse("an integer scalar must be below 2^53 in magnitude");
     }

@@ -17,8 +17,13 @@ struct HandleStreams final : meshcclComm::Streams {
 };
 
 CudaCommunicator& streams_of(meshcclComm& handle) {
-  const std::lock_guard lock(handle.mutex);
-  if (!handle.streams) handle.streams = std::make_unique<HandleStreams>(handle.communicator);
+  // Pinning memory may wait for the GPU, and an abort must not wait for the lock meanwhile.
+  const std::lock_guard making(handle.making_streams);
+  if (!handle.streams) {
+    auto made = std::make_unique<HandleStreams>(handle.communicator);
+    const std::lock_guard lock(handle.mutex);
+    handle.streams = std::move(made);
+  }
   return static_cast<HandleStreams&>(*handle.streams).communicator;
 }
 

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "lib/api/scalar.hpp"
 #include "lib/cuda/messages.hpp"
-#include "lib/reduce/reduce.hpp"
 
 namespace meshccl::cuda {
 namespace {
@@ -59,7 +59,7 @@ class CollectiveFlow final : public Flow {
     }
     if (!slices_) slices_.emplace(workspace_, step_, largest);
     Reduction reduction = step_.arguments.reduction;
-    if (step_.scalar != 0) reduction.scalar = reduce::to_double(scalar_.host, mine_.type);
+    if (step_.scalar != 0) reduction.scalar = read_scalar(scalar_.host, mine_.type);
     slices_->release(reduction, mine_.peer);
     is_open_ = true;
   }

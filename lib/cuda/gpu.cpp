@@ -1,6 +1,7 @@
 #include "lib/cuda/gpu.hpp"
 
 #include "lib/cuda/courier_ptx.hpp"
+#include "lib/os/memory.hpp"
 
 namespace meshccl::cuda {
 
@@ -97,8 +98,12 @@ std::optional<Reach> Gpu::locate(Word address) const {
     return Reach{address, shares_managed_ ? reinterpret_cast<std::byte*>(address) : nullptr};
   }
   if (type == kHostMemory && reach.gpu != 0) return reach;
-  if (type == kDeviceMemory ? device == device_ : reaches_pageable_) return Reach{address};
-  return std::nullopt;
+  // To the driver, pageable memory looks the same as a freed or wild pointer.
+  const bool reaches =
+      type == kDeviceMemory
+          ? device == device_
+          : reaches_pageable_ && !os::is_unreadable(reinterpret_cast<void*>(address));
+  return reaches ? std::optional(Reach{address}) : std::nullopt;
 }
 
 }  // namespace meshccl::cuda

@@ -20,9 +20,10 @@ struct Station {
   /// Marks the end of the latest call enqueued or replay launched. The next one waits for it.
   Event chain = new_event();
   /// For a group over several streams or communicators. A stream that has joined a capture stays
-  /// in it to its end, so captures have a side stream of their own.
+  /// in it to its end, so each open capture has a side stream of its own.
   Event crossing = new_event();
-  std::array<Stream, 2> side_streams = {};
+  Stream eager_side_stream = nullptr;
+  std::vector<Stream> captured_side_streams;
 
   std::atomic<bool> leased = true;
   std::atomic<int> graphs = 0;

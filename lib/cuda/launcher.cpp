@@ -2,6 +2,8 @@
 
 namespace meshccl::cuda {
 
+constexpr int kNotCapturing = 0, kCapturing = 1;
+
 // This communicator's calls in one capture. The CUDA graph owns it, and a thread of the driver
 // destroys it, which therefore must not call CUDA.
 struct Launcher::Graph {
@@ -31,12 +33,11 @@ struct Launcher::Graph {
 };
 
 CaptureState CaptureState::of(Stream stream) {
-  constexpr int kNone = 0, kActive = 1;
-  int status = kNone;
+  int status = kNotCapturing;
   CaptureState state;
   driver().capture_info(stream, &status, &state.id, &state.graph, nullptr, nullptr, nullptr);
-  if (status == kNone) return {};
-  if (status == kActive) return state;
+  if (status == kNotCapturing) return {};
+  if (status == kCapturing) return state;
   throw Error(ErrorCode::InvalidArgument,
               "an earlier CUDA call has spoilt this stream's capture; end it, and capture again");
 }
@@ -117,12 +118,20 @@ void Launcher::follow(Stream follower, Stream leader) {
 }
 
 Stream Launcher::side_stream(const CaptureState& capture) {
-  Stream& stream = station_.side_streams[capture.graph != nullptr ? 1 : 0];
-  if (stream == nullptr) {
-    const RelaxedCapture relaxed;
-    stream = new_stream();
+  const RelaxedCapture relaxed;
+  if (capture.graph == nullptr) {
+    if (station_.eager_side_stream == nullptr) station_.eager_side_stream = new_stream();
+    return station_.eager_side_stream;
   }
-  return stream;
+  Stream idle = nullptr;
+  for (const Stream stream : station_.captured_side_streams) {
+    int status = kNotCapturing;
+    CaptureState state;
+    driver().capture_info(stream, &status, &state.id, nullptr, nullptr, nullptr, nullptr);
+    if (status == kNotCapturing) idle = stream;
+    if (status == kCapturing && state.id == capture.id) return stream;
+  }
+  return idle != nullptr ? idle : station_.captured_side_streams.emplace_back(new_stream());
 }
 
 }  // namespace meshccl::cuda

@@ -192,7 +192,7 @@ bool Server::serve(const Ticket& ticket) {
     host_.abort("it gave up a call on a CUDA stream");
     return false;
   }
-  published_.load(std::memory_order_acquire);
+  static_cast<void>(published_.load(std::memory_order_acquire));
   latest_server.store(this, std::memory_order_relaxed);
   // If the context dies, the driver may drop the graph with its kernel unfinished.
   const std::shared_ptr<void> graph = ticket.graph.lock();

@@ -1,4 +1,7 @@
 // Wrong input, and the ways in which calls end early.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "tests/cuda/rig.hpp"
 
 namespace meshccl::cuda_test {
@@ -45,6 +48,35 @@ TEST_CASE("wrong input is refused, and the communicator still works") {
     call.issue(*self.gpu, self.a);
     self.finish(self.a);
     call.check();
+  });
+}
+
+TEST_CASE("a GPU that reaches pageable memory is still given no wild pointer", "[fake]") {
+  const Setting spark("FAKE_CUDA_PROFILE", "spark");
+  const auto body = [](Rank& self) {
+    const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+    auto* const pages = static_cast<std::byte*>(
+        ::mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    ::mprotect(pages + page, page, PROT_NONE);
+    const Buffer within(pages, page, DataType::Uint8), beyond(pages, page + 1, DataType::Uint8);
+    expect_error(ErrorCode::InvalidArgument, "cannot reach all",
+                 [&] { self.gpu->enqueue(Call::all_reduce(beyond, beyond), self.a); });
+    self.gpu->enqueue(Call::all_reduce(within, within), self.a);
+    self.finish(self.a);
+    ::munmap(pages, 2 * page);
+  };
+  on_ranks({4}, body, true);
+}
+
+TEST_CASE("a scalar that a double would round fails its call") {
+  on_ranks(1, [](Rank& self) {
+    const Buffer data = self.upload<std::int64_t>({3});
+    const Buffer scalar = self.upload<std::int64_t>({(std::int64_t{1} << 53) + 1});
+    const CudaCall call{self.gpu.get(), Call::all_reduce(data, data, ReduceOp::PreMulSum), self.a,
+                        scalar.data};
+    CudaCommunicator::enqueue({&call, 1});
+    eventually("it is logged", [&] { return !self.log().empty(); });
+    expect_text(self.log(), "would be rounded");
   });
 }
 

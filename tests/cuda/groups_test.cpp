@@ -223,5 +223,31 @@ TEST_CASE("the C API puts a group on a stream") {
   });
 }
 
+TEST_CASE("two open captures may each hold a group over the same communicators") {
+  on_ranks(2, [](Rank& self) {
+    CudaCommunicator other(self.host);
+    const std::vector<int> zeros(8);
+    std::vector<Buffer> results;
+    for (int i = 0; i < 4; ++i) results.push_back(self.upload(zeros));
+    const Buffer mine = self.upload(values_of(self.rank, zeros.size()));
+    const auto enqueue = [&](CUstream stream, std::size_t first) {
+      const CudaCall group[] = {{self.gpu.get(), Call::broadcast(mine, results[first], 1), stream},
+                                {&other, Call::broadcast(mine, results[first + 1], 1), stream}};
+      CudaCommunicator::enqueue(group);
+    };
+    std::optional<Graph> inner;
+    const Graph outer(self.a, [&] {
+      enqueue(self.a, 0);
+      inner.emplace(self.b, [&] { enqueue(self.b, 2); });
+    });
+    outer.launch(self.a);
+    inner->launch(self.a);
+    self.finish(self.a);
+    for (const Buffer& result : results) {
+      expect(self.download<int>(result) == values_of(1, zeros.size()), "each member has run");
+    }
+  });
+}
+
 }  // namespace
 }  // namespace meshccl::cuda_test

@@ -271,7 +271,11 @@ void as_nccl_tests(const World& world) {
   void* memory = nullptr;
   auto* window = reinterpret_cast<ncclWindow_t>(&memory);
   std::uint64_t held = 1;
-  NCCL(ncclMemAlloc(&memory, kCount * world.size));
+  {
+    // Allocating must not spoil a capture in global mode.
+    const Stream captured;
+    const Graph graph(captured, [&] { NCCL(ncclMemAlloc(&memory, kCount * world.size)); });
+  }
   NCCL(ncclCommWindowRegister(comm, memory, kCount, &window, 0));
   NCCL(ncclCommMemStats(comm, ncclStatGpuMemTotal, &held));
   EXPECT(window == nullptr && held == 0);

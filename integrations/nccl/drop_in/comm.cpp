@@ -108,8 +108,10 @@ void Comm::close(bool patiently) {
     try {
       held->cuda.synchronize();
     } catch (const Error& error) {
-      say(LogLevel::Info,
-          std::string("destroying a communicator that has failed: ") + error.what());
+      // Its streams are about to go on, so this may be all that the user hears of it.
+      say(LogLevel::Error, std::string("a communicator is destroyed after a failure, so the "
+                                       "outputs of its unfinished calls are undefined: ") +
+                               error.what());
     }
     lock.lock();
   }

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
+#include <memory>
 #include <meshccl/error.hpp>
 
 namespace meshccl::drop_in {
@@ -30,6 +31,17 @@ void call_driver(const char* name, Arguments... arguments) {
   reinterpret_cast<int (*)(int, const char**)>(driver_function("cuGetErrorString"))(result, &text);
   throw Error(kCudaError, fmt::format("{} failed with CUDA error {}: {}", name, result,
                                       text != nullptr ? text : "unknown"));
+}
+
+/// Allocating or freeing would otherwise spoil any thread's capture in global mode.
+template <class... Arguments>
+void call_beside_captures(const char* name, Arguments... arguments) {
+  int mode = 2;  // CU_STREAM_CAPTURE_MODE_RELAXED
+  const auto exchange =
+      reinterpret_cast<int (*)(int*)>(driver_function("cuThreadExchangeStreamCaptureMode"));
+  exchange(&mode);
+  const std::unique_ptr<int, int (*)(int*)> restore(&mode, exchange);
+  call_driver(name, arguments...);
 }
 
 }  // namespace
@@ -68,14 +80,14 @@ void* allocate_on_gpu(std::size_t bytes) {
   if (bytes == 0) return nullptr;
   Device::current();
   unsigned long long address = 0;
-  call_driver("cuMemAlloc_v2", &address, bytes);
+  call_beside_captures("cuMemAlloc_v2", &address, bytes);
   return reinterpret_cast<void*>(address);
 }
 
 void free_on_gpu(void* memory) {
   if (memory == nullptr) return;
   Device::current();
-  call_driver("cuMemFree_v2", reinterpret_cast<unsigned long long>(memory));
+  call_beside_captures("cuMemFree_v2", reinterpret_cast<unsigned long long>(memory));
 }
 
 }  // namespace meshccl::drop_in
