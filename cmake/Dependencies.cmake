@@ -9,3 +9,8 @@ find_package(CLI11 REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
+
+# A transport is left out if its header is missing.
+include(CheckIncludeFileCXX)
+check_include_file_cxx(infiniband/verbs.h MESHCCL_HAS_VERBS)
+check_include_file_cxx(rdma/fabric.h MESHCCL_HAS_FABRIC)

@@ -25,7 +25,6 @@ find_package(meshccl REQUIRED PATHS ${prefix} NO_DEFAULT_PATH)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
              ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
-find_program(PATCHELF patchelf REQUIRED)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
@@ -33,9 +32,17 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN meshccl
                     native/array.cpp native/handle.cpp native/module.cpp native/streams.cpp)
 target_compile_options(_core PRIVATE -Wall -Wextra)
 target_link_libraries(_core PRIVATE meshccl::meshccl)
-set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib" UNITY_BUILD ON)
-# With DT_RPATH, another libmeshccl on LD_LIBRARY_PATH cannot stand in for this one.
-target_link_options(_core PRIVATE LINKER:--disable-new-dtags)
+set_target_properties(_core PROPERTIES UNITY_BUILD ON)
+if(APPLE)
+  set(binary_format MachO)
+  set_target_properties(_core PROPERTIES INSTALL_RPATH @loader_path/lib)
+else()
+  set(binary_format Elf)
+  find_program(PATCHELF patchelf REQUIRED)
+  set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+  # With DT_RPATH, another libmeshccl on LD_LIBRARY_PATH cannot stand in for this one.
+  target_link_options(_core PRIVATE LINKER:--disable-new-dtags)
+endif()
 
 install(TARGETS _core LIBRARY DESTINATION meshccl)
 install(FILES src/_meshccl_autoload.py DESTINATION .)
@@ -44,4 +51,4 @@ install(CODE "
   set(library_dir [[$<TARGET_FILE_DIR:meshccl::meshccl>]])
   set(PATCHELF [[${PATCHELF}]])
   set(CMAKE_OBJDUMP [[${CMAKE_OBJDUMP}]])")
-install(SCRIPT Bundle.cmake)
+install(SCRIPT Bundle${binary_format}.cmake)

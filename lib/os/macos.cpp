@@ -1,12 +1,16 @@
-// Where macOS differs from posix.cpp. This file has never been compiled or run on a Mac.
+// Where macOS differs from posix.cpp.
 #include "lib/os/platform.hpp"
 
 #ifdef __APPLE__
 
 #include <net/if.h>
+#include <net/if_media.h>
 #include <netinet/in.h>
+#include <sys/ioctl.h>
 
 #include <cerrno>
+
+#include "lib/os/bsd_media.hpp"
 
 namespace meshccl::os {
 
@@ -19,6 +23,14 @@ bool bind_to_device(int fd, int family, const std::string& device) {
   return family == AF_INET
              ? ::setsockopt(fd, IPPROTO_IP, IP_BOUND_IF, &index, sizeof index) == 0
              : ::setsockopt(fd, IPPROTO_IPV6, IPV6_BOUND_IF, &index, sizeof index) == 0;
+}
+
+void add_media_details(int socket, Interface& each) {
+  ifmediareq request{};
+  each.name.copy(request.ifm_name, IFNAMSIZ - 1);
+  if (::ioctl(socket, SIOCGIFMEDIA, &request) == 0) {
+    apply_bsd_media(each, request.ifm_status, request.ifm_active);
+  }
 }
 
 const char* verbs_library_name() { return "librdma.dylib"; }

@@ -28,6 +28,8 @@ std::string local_socket_path(const std::string& tag);
 Descriptor open_interface_events();
 /// Fills in what getifaddrs does not tell.
 void add_interface_details(std::vector<Interface>& interfaces);
+/// Its part for systems that tell by an ioctl whether a port has a cable, or is wireless.
+void add_media_details(int socket, Interface& each);
 /// Equal for processes that share a kernel.
 std::string machine_identity();
 std::string network_namespace_identity();

@@ -39,6 +39,7 @@ void add_interface_details(std::vector<Interface>& interfaces) {
     ifreq request{};
     each.name.copy(request.ifr_name, IFNAMSIZ - 1);
     if (::ioctl(socket.get(), SIOCGIFMTU, &request) == 0) each.mtu = request.ifr_mtu;
+    add_media_details(socket.get(), each);
   }
 }
 
@@ -64,6 +65,8 @@ long preemptions() { return 0; }
 bool may_lock_any_memory() { return false; }
 
 #ifndef __APPLE__
+void add_media_details(int /*socket*/, Interface& /*each*/) {}
+
 bool bind_to_device(int /*fd*/, int /*family*/, const std::string& /*device*/) {
   errno = ENOTSUP;
   return false;
