@@ -37,7 +37,7 @@ void count_cores(const std::vector<RankCard>& cards, Survey& survey) {
       heaviest = std::max(heaviest, load[card.machine][cpu] += kWholeRank / cpus.size());
     }
   }
-  survey.crowding = static_cast<int>((heaviest + kWholeRank - 1) / kWholeRank);
+  survey.ranks_per_core = static_cast<int>((heaviest + kWholeRank - 1) / kWholeRank);
   survey.cores_per_rank = load.empty() ? 1 : std::max(1, static_cast<int>(kWholeRank / heaviest));
   for (Host& host : survey.hosts) {
     host.cores = std::max(1, static_cast<int>(load[host.machine].size()));

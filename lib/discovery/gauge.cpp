@@ -75,7 +75,7 @@ PathReading Gauge::read_path(const Flow& flow) {
     const std::uint32_t before = echoes.count;
     prober_.ping(aim);
     return prober_.serve_until(
-        os::deadline_in(std::chrono::milliseconds(400 + 100 * survey_.crowding)),
+        os::deadline_in(std::chrono::milliseconds(400 + 50 * survey_.host_of.size())),
         [&] { return echoes.count > before; });
   };
   bool answered = round_trip();
@@ -116,7 +116,7 @@ Speed Gauge::read_speed(const Trial& trial, Speed enough) {
   std::vector<Prober::Train> trains = first_trains(trial);
   std::vector<std::int64_t> offsets(trains.size(), std::numeric_limits<std::int64_t>::max());
   std::vector<Speed> readings;
-  const std::chrono::milliseconds limit(2000 + 200 * survey_.crowding);
+  const std::chrono::milliseconds limit(2000 + 100 * survey_.host_of.size());
   for (int count = 0; count < kMostTrains && readings.size() < kMostReadings; ++count) {
     std::vector<TrainRecord> records = prober_.run_trains(trains, os::deadline_in(limit));
     if (records.empty()) break;

@@ -71,6 +71,8 @@ class RdmaChecker {
     trials.reserve(flows.size());
     for (const Flow& flow : flows) trials.push_back({flow});
     std::vector<Flow> working;
+    // The more pairs are tried at once, the further apart their two ends may begin.
+    const auto step_limit = limit * std::min((meeting_.size() + 1) / 2, 4);
     for (const std::vector<std::size_t>& step : schedule_trials(survey_, trials, true)) {
       std::optional<Flow> mine;
       for (const std::size_t i : step) {
@@ -78,7 +80,7 @@ class RdmaChecker {
           mine = flows[i];
         }
       }
-      const std::vector<RdmaReading> readings = run_step(mine, limit * survey_.crowding);
+      const std::vector<RdmaReading> readings = run_step(mine, step_limit);
       for (const std::size_t i : step) {
         if (record(flows[i], readings)) working.push_back(flows[i]);
       }

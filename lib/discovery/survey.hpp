@@ -102,7 +102,7 @@ struct Survey {
   std::vector<Port> ports;  ///< In order of host.
   std::vector<Segment> segments;
   std::vector<int> host_of;  ///< By rank.
-  int crowding = 1;
+  int ranks_per_core = 1;    ///< On the machine that has the most.
   int cores_per_rank = 1;
   std::vector<BlockedPath> blocked;  ///< Only the doctor looks for them.
 

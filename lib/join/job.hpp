@@ -24,7 +24,7 @@ struct Job {
   std::shared_ptr<const Network> network;
   CostModel costs;
   /// The most ranks of this job that share one processor core, on any machine; at least 1.
-  int crowding = 1;
+  int ranks_per_core = 1;
   int threads = 1;  ///< The most that this rank gives to bulk work.
   std::unique_ptr<transport::Connector> connector;
   /// Set if the management network must carry data although this far faster port has a cable.

@@ -116,10 +116,10 @@ class LinkConnector final : public transport::Connector {
   std::size_t lanes_of(LinkId id) const { return path_of(id).medium == Medium::Tcp ? 2 : 1; }
   // Connecting needs only the peer's kernel; the rest needs its process to get a core.
   std::chrono::milliseconds connect_limit() const {
-    return std::chrono::milliseconds(800 + 100 * setup_.crowding);
+    return std::chrono::milliseconds(800 + 50 * setup_.ranks);
   }
   std::chrono::milliseconds finish_limit() const {
-    return std::chrono::milliseconds(1500 + 500 * setup_.crowding);
+    return std::chrono::milliseconds(1500 + 250 * setup_.ranks);
   }
 
   // A failure goes only to an end that asked.

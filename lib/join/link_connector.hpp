@@ -29,7 +29,7 @@ struct LinkPath {
 struct ConnectorSetup {
   Rank rank = 0;
   control::Secret key{};
-  int crowding = 1;
+  int ranks = 1;  ///< Of the job. They all dial at once, so the time limits grow with it.
   int local_ranks = 1;
   os::Log log = {};
   std::map<LinkId, LinkPath> paths = {};

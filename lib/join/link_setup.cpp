@@ -26,7 +26,7 @@ std::string swap_with_peer(control::MessageStream& stream, const std::string& mi
 std::unique_ptr<transport::Link> set_up_link(const ConnectorSetup& setup, const LinkPath& path,
                                              control::MessageStream stream) {
   // The peer has just answered, so this is no test of the cable. Pinning memory can be slow.
-  const std::chrono::milliseconds limit(10'000 + 500 * setup.crowding);
+  const std::chrono::milliseconds limit(10'000 + 250 * setup.ranks);
   if (path.medium == Medium::Shm) {
     return transport::make_shm_link(stream.release(), setup.rank < path.peer, setup.local_ranks,
                                     limit);

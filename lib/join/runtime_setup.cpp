@@ -19,8 +19,8 @@ runtime::Setup runtime_setup(Job job) {
           .planning = {settings.algorithm, settings.reproducible, job.costs},
           .call_timeout = settings.timeout,
           // A rank that shares its core with many others may not run for long.
-          .peer_timeout = settings.peer_timeout * std::max(1, job.crowding / 3),
-          .shares_core = job.crowding > 1,
+          .peer_timeout = settings.peer_timeout * std::max(1, job.ranks_per_core / 3),
+          .shares_core = job.ranks_per_core > 1,
           .helper_threads = job.threads - 1,
           .place_helper = [ports] { move_thread_near(ports); },
           .trace_folder = settings.trace,

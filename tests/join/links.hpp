@@ -86,7 +86,7 @@ inline std::map<LinkId, Greeter> greet_over(join::Job& job, const std::vector<Li
     std::size_t done = 0;
     for (auto& entry : greeters) done += entry.second.step() ? 1 : 0;
     if (done == ids.size()) return greeters;
-    std::this_thread::sleep_for(std::chrono::milliseconds(job.crowding));
+    std::this_thread::sleep_for(std::chrono::milliseconds(job.ranks_per_core));
   }
   throw Error(ErrorCode::Timeout, "not every link carried its greeting");
 }

@@ -194,8 +194,8 @@ struct ConnectorPair {
         "test" + std::to_string(control::short_digest("", control::random_secret()));
     std::array<join::ConnectorSetup, 2> setups;
     for (int rank = 0; rank < 2; ++rank) {
-      // Crowding only stretches the time limits, for a loaded machine.
-      setups[rank] = {.rank = rank, .key = kTestKey, .crowding = 60, .local_ranks = 2};
+      // A large job only stretches the time limits, for a loaded machine.
+      setups[rank] = {.rank = rank, .key = kTestKey, .ranks = 120, .local_ranks = 2};
       setups[rank].listeners.push_back(os::listen_tcp({os::IpAddress::loopback()}));
       setups[rank].local_listener = std::make_unique<os::LocalListener>(tag + std::to_string(rank));
       ports[rank] = os::local_address(setups[rank].listeners[0].get()).port;
@@ -258,7 +258,7 @@ TEST_CASE("strangers at a rank's listener disturb nothing") {
 
 TEST_CASE("a refusal is no death while the peer listens elsewhere") {
   const os::Descriptor elsewhere = os::listen_tcp({os::IpAddress::loopback()});
-  join::ConnectorSetup setup{.crowding = 60};
+  join::ConnectorSetup setup{.ranks = 120};
   setup.paths[0] = {.peer = 1,
                     .route = {{os::IpAddress::loopback(), free_port()}},
                     .second_opinion = os::local_address(elsewhere.get())};

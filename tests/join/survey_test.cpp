@@ -383,7 +383,7 @@ TEST_CASE("ranks are seated by host, and a difference in version is named") {
   const discovery::Survey survey = discovery::seat_ranks(cards);
   CHECK(survey.host_of == std::vector{0, 1, 0, 1, 0});
   CHECK(survey.hosts[0].name != survey.hosts[1].name);
-  CHECK(survey.crowding == 3);
+  CHECK(survey.ranks_per_core == 3);
   cards[3].terms = {"0.2.0"};
   CHECK_THROWS_WITH(discovery::check_agreement(cards),
                     has_text("version") && has_text("0.2.0 for rank 3"));
