@@ -1,6 +1,6 @@
 #include "algorithms/names.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cctype>
 #include <meshccl/error.hpp>

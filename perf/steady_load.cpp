@@ -3,7 +3,7 @@
 // Repeats one checked allreduce until rank 0 gets SIGUSR1. For each, rank 0 prints when it began
 // to prepare, when the call started and when it ended, in microseconds of the monotonic clock.
 // perf/failover.py pulls cables meanwhile.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 #include <meshccl/meshccl.hpp>

@@ -1,5 +1,5 @@
 // Written directly, since toml++ sorts tables by name and the order of nodes is their identity.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <meshccl/meshccl.h>
 #include <unistd.h>
 
@@ -316,7 +316,6 @@ std::vector<int> Communicator::failed_ranks() const {
     return failed;
   });
 }
-
 
 std::shared_ptr<void> Communicator::register_memory(void* data, std::size_t bytes) {
   group();

@@ -3,7 +3,7 @@
 // Each pool has a random name, and each job a roster of its pools' names. The holders meet at the
 // id's root and exchange their names. Each then offers its jobs whose rosters have them all. Every
 // holder sees the same offers, so all take the same job, or all go on to make a new one.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <future>

@@ -1,6 +1,6 @@
 #include "lib/channel/link_health.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 #include "lib/channel/links.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace meshccl::channel {
 

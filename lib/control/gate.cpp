@@ -1,6 +1,6 @@
 #include "lib/control/gate.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cerrno>
 

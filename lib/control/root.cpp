@@ -1,6 +1,7 @@
 #include "lib/control/root.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>

@@ -1,6 +1,6 @@
 #include "lib/cuda/flows.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "lib/api/scalar.hpp"
 #include "lib/cuda/messages.hpp"

@@ -1,6 +1,6 @@
 #include "lib/cuda/messages.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 

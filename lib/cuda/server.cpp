@@ -1,6 +1,6 @@
 #include "lib/cuda/server.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 

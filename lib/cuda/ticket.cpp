@@ -1,6 +1,6 @@
 #include "lib/cuda/ticket.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

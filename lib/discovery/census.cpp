@@ -1,6 +1,6 @@
 #include "lib/discovery/census.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <fnmatch.h>
 #include <meshccl/meshccl.h>
 

@@ -1,6 +1,6 @@
 #include "lib/discovery/detect.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "lib/discovery/measure.hpp"
 #include "lib/discovery/rdma_check.hpp"

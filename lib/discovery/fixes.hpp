@@ -1,7 +1,7 @@
 // The commands that diagnoses offer. Each can be pasted into a shell, whatever a device is called.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "lib/control/secret.hpp"
 #include "lib/discovery/survey.hpp"

@@ -1,6 +1,6 @@
 #include "lib/engine/absent_groups.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

@@ -1,6 +1,6 @@
 #include "lib/engine/call_queue.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "lib/engine/engine.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace meshccl::engine {
 

@@ -1,6 +1,6 @@
 #include "lib/engine/executor.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>

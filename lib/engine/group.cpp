@@ -1,6 +1,6 @@
 #include "lib/engine/group.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace meshccl::engine {
 

@@ -1,6 +1,6 @@
 #include "lib/engine/plan_agreement.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

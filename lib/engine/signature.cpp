@@ -1,6 +1,6 @@
 #include "lib/engine/signature.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "algorithms/names.hpp"
 

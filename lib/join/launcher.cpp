@@ -1,6 +1,6 @@
 #include "lib/join/launcher.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "lib/join/mlx_launch.hpp"
 #include "topology/topology.hpp"

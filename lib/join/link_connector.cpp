@@ -3,7 +3,7 @@
 // of the latest, so two ends that dial at once get a single link, which lossless links need.
 #include "lib/join/link_connector.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <net/if.h>
 
 #include <atomic>

@@ -1,6 +1,6 @@
 #include "lib/join/mlx_launch.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <meshccl/error.hpp>
 #include <nlohmann/json.hpp>

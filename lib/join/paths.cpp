@@ -1,6 +1,6 @@
 #include "lib/join/paths.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <net/if.h>
 
 #include <algorithm>

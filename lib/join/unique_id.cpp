@@ -1,6 +1,6 @@
 #include "lib/join/unique_id.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sodium.h>
 
 #include <algorithm>

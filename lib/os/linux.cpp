@@ -4,7 +4,7 @@
 #ifdef MESHCCL_LINUX
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/capability.h>
 #include <linux/ethtool.h>
 #include <linux/rtnetlink.h>

@@ -1,6 +1,6 @@
 #include "lib/runtime/log_queue.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <condition_variable>

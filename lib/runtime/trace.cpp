@@ -1,6 +1,6 @@
 #include "lib/runtime/trace.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 // The benchmark as a CUDA program: it owns a context, memory, a stream and graphs.
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <meshccl/cuda.hpp>

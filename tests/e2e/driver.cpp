@@ -1,7 +1,7 @@
 // usage: e2e_driver SCENARIO [WORD...]
 #include "tests/e2e/driver.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <future>

@@ -1,6 +1,6 @@
 // Scenarios that go on while a test breaks things, or watches for growth.
 #include <dirent.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 #ifdef __GLIBC__
 #include <malloc.h>

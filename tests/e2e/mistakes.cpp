@@ -1,5 +1,5 @@
 // Scenarios in which the caller is at fault.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <thread>
 

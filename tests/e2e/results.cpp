@@ -1,5 +1,5 @@
 // Scenarios in which nothing goes wrong.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <bit>
 #include <cmath>

@@ -2,7 +2,7 @@
 //   join_driver               joins from the environment
 //   join_driver join-only     connects nothing
 //   join_driver id FILE       joins by a unique id that rank 0 leaves in FILE
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 

@@ -1,5 +1,5 @@
 // Writes seeded random wirings in every form of cable table, whole and with one line damaged.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <meshccl/error.hpp>

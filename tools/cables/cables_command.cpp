@@ -1,5 +1,5 @@
 // meshccl cables: what to plug in and configure for a wiring.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <memory>
 #include <meshccl/error.hpp>

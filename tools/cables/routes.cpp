@@ -1,7 +1,7 @@
 #include "tools/cables/routes.hpp"
 
 #include <arpa/inet.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <meshccl/error.hpp>

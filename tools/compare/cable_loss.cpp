@@ -1,6 +1,6 @@
 #include "tools/compare/cable_loss.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

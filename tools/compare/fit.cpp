@@ -1,7 +1,7 @@
 // Fits the assumptions by Gauss-Newton on the logarithms of the times, with no assumption below
 // zero. An assumption counts as pinned down only if a clearly different value of it fits clearly
 // worse, however the others are then chosen.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

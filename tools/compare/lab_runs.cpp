@@ -1,6 +1,6 @@
 // A lab has no delay on its cables, so one run cannot give both latency and bandwidth: short calls
 // run with no rate limits, and long ones on slowed cables.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -4,7 +4,7 @@
 //   size count type [redop] [root] time algbw busbw wrong time algbw busbw wrong ...
 #include "tools/compare/perf_log.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "tools/compare/results.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <meshccl/error.hpp>

@@ -1,5 +1,5 @@
 // meshccl copy: copies rank 0's file or folder to the other ranks, over all the cables.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 #include <memory>

@@ -1,7 +1,7 @@
 #include "tools/copy/source.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cerrno>
 

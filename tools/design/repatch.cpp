@@ -2,7 +2,7 @@
 // finds a good assignment, and branch and bound then improves or proves it where it can.
 #include "tools/design/repatch.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

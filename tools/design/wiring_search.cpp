@@ -4,7 +4,7 @@
 // into layers gets a few runs of threshold accepting.
 #include "tools/design/wiring_search.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

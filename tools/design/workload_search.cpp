@@ -2,7 +2,7 @@
 // best wiring for its share. The best candidates are then improved by swapping plugs.
 #include "tools/design/workload_search.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>

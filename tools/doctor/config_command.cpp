@@ -1,5 +1,5 @@
 // meshccl config: prints every setting.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "lib/control/settings.hpp"
 #include "tools/command.hpp"

@@ -1,5 +1,5 @@
 // meshccl doctor: shows every port and cable, and what is wrong. It changes nothing.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <memory>
 

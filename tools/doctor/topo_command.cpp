@@ -1,5 +1,5 @@
 // meshccl topo: shows the wiring that a job finds, and saves it as a topology file.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <memory>
 

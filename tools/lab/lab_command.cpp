@@ -1,7 +1,7 @@
 // meshccl lab: runs a command on every node of a wiring made of network namespaces.
 #include "tools/lab/lab.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <memory>
 #include <meshccl/error.hpp>

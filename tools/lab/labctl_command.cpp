@@ -1,5 +1,5 @@
 // meshccl labctl: acts on a running lab.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 #include <memory>

@@ -1,6 +1,6 @@
 #include "tools/lab/layout.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

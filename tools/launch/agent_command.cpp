@@ -1,7 +1,7 @@
 // meshccl agent: the process that `meshccl run --hosts` starts on each host. It runs that host's
 // ranks, passes on their output, and ends them all if it loses the launcher.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/wait.h>
 
 #include <cerrno>

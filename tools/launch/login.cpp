@@ -1,6 +1,6 @@
 #include "tools/launch/login.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <meshccl/meshccl.h>
 #include <sys/wait.h>
 

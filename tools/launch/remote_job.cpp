@@ -1,6 +1,6 @@
 #include "tools/launch/remote_job.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <csignal>

@@ -1,5 +1,5 @@
 // meshccl run: starts the ranks of a job, on this host or on several.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <memory>

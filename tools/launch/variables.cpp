@@ -1,6 +1,6 @@
 #include "tools/launch/variables.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <filesystem>
 #include <meshccl/error.hpp>

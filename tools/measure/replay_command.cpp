@@ -1,5 +1,5 @@
 // meshccl replay: times a workload's calls, as one rank of a job.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>

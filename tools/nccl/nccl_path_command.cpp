@@ -1,5 +1,5 @@
 // meshccl nccl-path: prints where the drop-in libnccl.so.2 is.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <filesystem>
 #include <stdexcept>

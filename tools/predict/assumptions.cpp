@@ -1,6 +1,6 @@
 #include "tools/predict/assumptions.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <meshccl/error.hpp>
 

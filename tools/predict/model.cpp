@@ -1,6 +1,6 @@
 #include "tools/predict/model.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace meshccl::predict {
 namespace {

@@ -1,5 +1,5 @@
 // Hugging Face's config.json. Families of models have their own names for the same numbers.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

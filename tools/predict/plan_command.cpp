@@ -1,5 +1,5 @@
 // meshccl plan: which algorithm a wiring gets for one call, and why.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <memory>

@@ -1,6 +1,6 @@
 #include "tools/predict/predictor.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>

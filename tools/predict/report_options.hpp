@@ -1,7 +1,7 @@
 // What the options of compare, design and cables have in common.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tools/command.hpp"
 #include "tools/report/output.hpp"

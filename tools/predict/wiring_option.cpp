@@ -1,6 +1,6 @@
 #include "tools/predict/wiring_option.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tools/report/report.hpp"
 #include "topology/file.hpp"

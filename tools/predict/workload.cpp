@@ -1,6 +1,6 @@
 #include "tools/predict/workload.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <meshccl/error.hpp>

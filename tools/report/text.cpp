@@ -1,5 +1,5 @@
 // Reports for the terminal and for spreadsheets, and the escaping that all forms share.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

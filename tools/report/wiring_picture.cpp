@@ -1,5 +1,5 @@
 // Hosts stand on a circle in order, and switches inside it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,5 +1,6 @@
 // A view as text, as JSON, and in Prometheus's text format.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "tools/top/sample.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cerrno>
 #include <meshccl/error.hpp>

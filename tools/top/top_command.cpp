@@ -1,5 +1,5 @@
 // meshccl top: shows the cables and ranks of the jobs that have a rank on this host.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 

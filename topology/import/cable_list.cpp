@@ -1,6 +1,6 @@
 #include "topology/import/cable_list.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <meshccl/error.hpp>

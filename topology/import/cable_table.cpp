@@ -1,6 +1,6 @@
 // Cable tables: decides which rows are cables and what their ends mean. A row that does not fit
 // with the others is refused, or at the least named in the wiring's note.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

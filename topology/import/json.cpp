@@ -1,6 +1,6 @@
 #include "topology/import/json.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <meshccl/error.hpp>
 

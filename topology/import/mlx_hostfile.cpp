@@ -1,5 +1,5 @@
 // MLX hostfiles. Position is rank, and cell j of a host's "rdma" names its devices towards rank j.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

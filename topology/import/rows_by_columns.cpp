@@ -1,5 +1,5 @@
 // Tables that have separators: finds the header, or else the columns by what they hold.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

@@ -1,7 +1,7 @@
 // Lists, and tables that were pasted with only spaces:
 //
 //   line = [bullet | number] [label ":"] end [connector] end [speed [remark]]
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

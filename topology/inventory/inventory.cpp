@@ -1,6 +1,6 @@
 #include "topology/inventory/inventory.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <glob.h>
 #include <hwloc.h>
 

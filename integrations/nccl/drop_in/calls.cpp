@@ -1,5 +1,5 @@
 // The entry points that move data, and those for groups and operators.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "integrations/nccl/drop_in/group.hpp"
 #include "integrations/nccl/drop_in/process.hpp"

@@ -1,6 +1,6 @@
 #include "integrations/nccl/drop_in/comm.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <thread>
 

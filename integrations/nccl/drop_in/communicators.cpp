@@ -1,5 +1,5 @@
 // The entry points that make, ask and end communicators.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 

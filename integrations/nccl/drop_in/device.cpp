@@ -1,7 +1,7 @@
 #include "integrations/nccl/drop_in/device.hpp"
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <memory>
 #include <meshccl/error.hpp>

@@ -1,6 +1,7 @@
 #include "integrations/nccl/drop_in/environment.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <atomic>

@@ -1,6 +1,6 @@
 #include "integrations/nccl/drop_in/group.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

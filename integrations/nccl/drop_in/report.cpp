@@ -1,6 +1,6 @@
 #include "integrations/nccl/drop_in/report.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <strings.h>
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
 #include "lib/transport/fabric/domain.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/socket.h>
 
 #include <array>

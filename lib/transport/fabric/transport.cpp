@@ -1,6 +1,6 @@
 // Connects libfabric endpoints: the passive end listens, and the other dials it once per lane.
 #include <arpa/inet.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/in.h>

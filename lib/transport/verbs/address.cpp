@@ -2,7 +2,7 @@
 
 #include <arpa/inet.h>
 #include <dirent.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <net/if.h>
 
 #include <algorithm>

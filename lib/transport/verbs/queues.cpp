@@ -1,7 +1,7 @@
 #include "lib/transport/verbs/queues.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

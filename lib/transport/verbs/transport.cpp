@@ -1,5 +1,5 @@
 // Opens devices, and connects queue pairs through offers that the two ends swap.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <random>
