@@ -161,3 +161,35 @@ def test_a_copy_resumes_after_a_killed_rank_and_outlasts_a_pulled_cable(tmp_path
     assert sent_mib(result) == 96 - kept // MIB
     assert "% of 96 MiB" in result.stderr
     assert listing(copies) == {name: listing(source)["."] for name in "123"}
+
+
+def test_a_link_that_has_lost_its_file_does_not_replace_a_good_copy(tmp_path):
+    weights, source = write(tmp_path / "mounted/weights", 999), tmp_path / "source"
+    source.mkdir()
+    (source / "weights").symlink_to(weights)
+    content = weights.read_bytes()
+    run_local(2, copy_to_each(source, tmp_path / "copies"))
+    weights.unlink()
+    result = run_local(2, copy_to_each(source, tmp_path / "copies"), check=False)
+    assert result.returncode == 1
+    assert "a link to nothing" in result.stderr
+    assert (tmp_path / "copies/1/weights").read_bytes() == content
+
+
+def test_a_source_inside_its_destination_is_not_overwritten(tmp_path):
+    own = write(tmp_path / "project/notes", 100)
+    write(tmp_path / "project/project/notes", 200)
+    content = own.read_bytes()
+    result = run_local(2, [built("meshccl"), "copy", own.parent, tmp_path], check=False)
+    assert result.returncode == 1
+    assert "lies inside DEST" in result.stderr
+    assert own.read_bytes() == content
+
+
+def test_folders_keep_their_permissions(tmp_path):
+    shared = write(tmp_path / "source/shared/file", 10).parent
+    shared.chmod(0o775)
+    shared.parent.chmod(0o700)
+    run_local(2, copy_to_each(shared.parent, tmp_path / "copies"))
+    modes = [(tmp_path / "copies/1" / name).stat().st_mode & 0o777 for name in ("", "shared")]
+    assert modes == [0o700, 0o775]

@@ -40,6 +40,7 @@ struct Item {
   std::string path;          ///< Below the source; empty if the source is this one file.
   std::string target = {};   ///< Of a link.
   bool behind_link = false;  ///< The source has a link here, and this is the file that it names.
+  bool dangles = false;      ///< This is a link, and it names nothing.
   std::uint32_t mode = 0;
   std::int64_t modified_s = 0, modified_ns = 0;
   std::uint64_t size = 0;    ///< Of the whole file.
@@ -60,6 +61,7 @@ using Batch = std::vector<Item>;
 struct Totals {
   bool is_folder = false;
   std::uint64_t files = 0, bytes = 0;
+  std::uint32_t mode = 0;  ///< Of the top folder.
 };
 
 /// Equal on two ranks if their paths name the same place, as on one host.
@@ -72,12 +74,12 @@ struct Place {
 
 template <class Codec>
 void fields(Codec& codec, Item& value) {
-  codec(value.kind, value.path, value.target, value.behind_link, value.mode, value.modified_s,
-        value.modified_ns, value.size, value.offset, value.pieces);
+  codec(value.kind, value.path, value.target, value.behind_link, value.dangles, value.mode,
+        value.modified_s, value.modified_ns, value.size, value.offset, value.pieces);
 }
 template <class Codec>
 void fields(Codec& codec, Totals& value) {
-  codec(value.is_folder, value.files, value.bytes);
+  codec(value.is_folder, value.files, value.bytes, value.mode);
 }
 
 }  // namespace meshccl::copy

@@ -51,16 +51,18 @@ os::Descriptor open_to_compare(int folder, const std::string& name, bool follows
 
 }  // namespace
 
-Destination::Destination(std::filesystem::path path, bool is_folder)
-    : path_(std::move(path)), is_folder_(is_folder), scratch_(kPieceBytes) {
+Destination::Destination(std::filesystem::path path, const Totals& source)
+    : path_(std::move(path)), is_folder_(source.is_folder), scratch_(kPieceBytes) {
   std::error_code error;
-  if (!is_folder && (!path_.has_filename() || std::filesystem::is_directory(path_, error))) {
+  if (!is_folder_ && (!path_.has_filename() || std::filesystem::is_directory(path_, error))) {
     refuse_file("write", path_,
                 "it names a folder, and the source is one file; DEST is the copy itself, so end it "
                 "with the file's name");
   }
-  const std::filesystem::path top = is_folder ? path_ : folder_of(path_);
-  std::filesystem::create_directories(top, error);
+  const std::filesystem::path top = is_folder_ ? path_ : folder_of(path_);
+  if (std::filesystem::create_directories(top, error) && is_folder_) {
+    ::chmod(top.c_str(), source.mode | S_IRWXU);
+  }
   if (error) refuse_file("make the folder", top, error.message());
   top_.reset(::open(top.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!top_) refuse_file("open", top);
@@ -104,14 +106,21 @@ std::vector<Holding> Destination::survey(const Batch& batch) {
     const mode_t type = type_of(slot.folder, slot.name);
     if (item.kind == Item::Kind::Folder) {
       if (type != 0 && type != S_IFDIR) refuse_obstacle(slot.path, type, "a folder");
-      if (type == 0 && ::mkdirat(slot.folder, slot.name.c_str(), item.mode | S_IRWXU) != 0) {
-        refuse_file("make the folder", slot.path);
+      if (type == 0) {
+        if (::mkdirat(slot.folder, slot.name.c_str(), S_IRWXU) != 0) {
+          refuse_file("make the folder", slot.path);
+        }
+        // Apart from mkdir, which would apply the umask.
+        ::fchmodat(slot.folder, slot.name.c_str(), item.mode | S_IRWXU, 0);
+      } else if (place_of(slot.path, true) == source_) {
+        refuse_file("write", slot.path, "it is the source, which lies inside DEST");
       }
       continue;
     }
     if (type != 0 && type != S_IFREG && type != S_IFLNK) {
       refuse_obstacle(slot.path, type, item.kind == Item::Kind::Link ? "a link" : "a file");
     }
+    if (item.dangles && type == S_IFREG) refuse_obstacle(slot.path, type, "a link to nothing");
     if (item.pieces.empty()) continue;
     const os::Descriptor old =
         type == 0 ? os::Descriptor() : open_to_compare(slot.folder, slot.name, item.behind_link);
@@ -139,7 +148,11 @@ void Destination::store(const Item& item, const Holding* holdings,
       continue;
     }
     start_part(slot, offset);
-    if (holdings[piece] == Holding::InPart) continue;
+    if (holdings[piece] == Holding::InPart) {
+      // The survey saw it without the lock.
+      if (holds(part_, item, piece)) continue;
+      refuse_file("write", slot.path, "another copy has changed it; run the same command again");
+    }
     const std::string_view bytes = bytes_of(piece);
     if (digest_of(bytes) != item.pieces[piece]) {
       refuse_file("write", slot.path,
@@ -165,7 +178,7 @@ void Destination::store_link(const Item& item, const Slot& slot) {
 void Destination::start_part(const Slot& slot, std::uint64_t matched) {
   if (part_) return;
   part_.reset(::openat(slot.folder, slot.part_name.c_str(),
-                       O_WRONLY | O_CREAT | O_NOFOLLOW | kOpenFlags, S_IRUSR | S_IWUSR));
+                       O_RDWR | O_CREAT | O_NOFOLLOW | kOpenFlags, S_IRUSR | S_IWUSR));
   if (!part_ && errno != ELOOP) refuse_file("write", slot.path);
   if (const struct stat status = status_of(part_);
       !S_ISREG(status.st_mode) || status.st_nlink > 1) {

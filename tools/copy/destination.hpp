@@ -20,9 +20,11 @@ enum class Holding : std::uint8_t {
 class Destination {
  public:
   /// Makes the folder, or the folder that the file goes in.
-  Destination(std::filesystem::path path, bool is_folder);
+  Destination(std::filesystem::path path, const Totals& source);
 
   Place place() const;
+  /// The copy will fail if it would write into this folder, which is being read.
+  void avoid(const Place& source) { source_ = source; }
 
   /// One for each piece of the batch, in order. It also makes the batch's folders.
   std::vector<Holding> survey(const Batch& batch);
@@ -48,6 +50,7 @@ class Destination {
 
   std::filesystem::path path_;
   bool is_folder_;
+  Place source_;
   os::Descriptor top_;
   os::Descriptor folder_;              ///< The last that was opened,
   std::filesystem::path folder_path_;  ///< and its path below the top.

@@ -20,6 +20,14 @@ bool leads_up(const fs::path& relative) {
   return normal.empty() || normal.is_absolute() || *normal.begin() == "..";
 }
 
+timespec time_of_change(const struct stat& status) {
+#ifdef __APPLE__
+  return status.st_mtimespec;
+#else
+  return status.st_mtim;
+#endif
+}
+
 void remark(const fs::path& path, const char* text) {
   fmt::print(stderr, "meshccl copy: {} {}\n", report::one_line(path.string()), text);
 }
@@ -40,7 +48,9 @@ Place Source::place() const { return place_of(given_, is_folder_); }
 
 Totals Source::count() const {
   if (!is_folder_) return {false, 1, fs::file_size(root_)};
-  Totals totals{true};
+  Totals totals{
+      .is_folder = true,
+      .mode = static_cast<std::uint32_t>(fs::status(root_).permissions() & fs::perms::all)};
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(root_)) {
     const std::optional<Item> item = describe(entry.path());
     if (!item) {
@@ -75,8 +85,8 @@ std::optional<Item> Source::describe(const fs::path& path) const {
   }
   if (!S_ISREG(status.st_mode)) return std::nullopt;
   item.size = status.st_size;
-  item.modified_s = status.st_mtim.tv_sec;
-  item.modified_ns = status.st_mtim.tv_nsec;
+  item.modified_s = time_of_change(status).tv_sec;
+  item.modified_ns = time_of_change(status).tv_nsec;
   return item;
 }
 
@@ -85,10 +95,10 @@ std::optional<Item> Source::describe(const fs::path& path) const {
 std::optional<Item> Source::describe_link(const fs::path& path, Item item) const {
   item.kind = Item::Kind::Link;
   item.target = fs::read_symlink(path);
-  if (!leads_up(fs::path(item.path).parent_path() / item.target)) return item;
-  std::error_code dangles;
-  const fs::path real = fs::canonical(path, dangles);
-  if (dangles) return item;
+  std::error_code error;
+  const fs::path real = fs::canonical(path, error);
+  item.dangles = static_cast<bool>(error);
+  if (item.dangles || !leads_up(fs::path(item.path).parent_path() / item.target)) return item;
   if (!leads_up(real.lexically_relative(root_))) {
     item.target = real.lexically_relative(path.parent_path());
     return item;
@@ -123,7 +133,8 @@ void Source::check_unchanged(const Item& item) const {
   struct stat status {};
   if (::fstat(file_.get(), &status) != 0) refuse_file("read", path_);
   if (static_cast<std::uint64_t>(status.st_size) != item.size ||
-      status.st_mtim.tv_sec != item.modified_s || status.st_mtim.tv_nsec != item.modified_ns) {
+      time_of_change(status).tv_sec != item.modified_s ||
+      time_of_change(status).tv_nsec != item.modified_ns) {
     refuse_file("copy", path_, kChanged);
   }
 }

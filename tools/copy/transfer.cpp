@@ -62,7 +62,7 @@ class Transfer {
     if (bulk_.rank() == 0) outcome_.totals = source_.emplace(path).count();
     share(outcome_.totals);
     const Place own =
-        source_ ? source_->place() : destination_.emplace(path, outcome_.totals.is_folder).place();
+        source_ ? source_->place() : destination_.emplace(path, outcome_.totals).place();
     std::vector<Place> places(bulk_.size());
     lists_.all_gather({&own, sizeof own, DataType::Uint8},
                       {places.data(), places.size() * sizeof own, DataType::Uint8});
@@ -71,6 +71,7 @@ class Transfer {
       outcome_.copies += writes ? 1 : 0;
       if (rank == bulk_.rank() && !writes) destination_.reset();
     }
+    if (destination_) destination_->avoid(places[0]);
     if (source_) source_->avoid(std::move(places));
     for (Shipment& shipment : shipments_) shipment.memory = bulk_.allocate(kBatchBytes);
   }

@@ -8,8 +8,12 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #endif
+#ifdef __APPLE__
+#include <mach-o/dyld.h>
+#endif
 
 #include <cerrno>
+#include <climits>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
@@ -190,7 +194,16 @@ std::string describe_end(int wait_status) {
   return fmt::format("was killed by signal {} ({})", number, ::strsignal(number));
 }
 
-std::string own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+std::string own_program() {
+#ifdef __APPLE__
+  char path[PATH_MAX] = "";
+  std::uint32_t size = sizeof path;
+  ::_NSGetExecutablePath(path, &size);
+  return std::filesystem::canonical(path);
+#else
+  return std::filesystem::read_symlink("/proc/self/exe");
+#endif
+}
 
 pid_t start_apart(const Process& process, const std::array<int, 3>& streams, int orphan_signal) {
   const auto attach = [&] {

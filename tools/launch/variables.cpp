@@ -23,9 +23,9 @@ void preload_nccl(Environment& environment) {
                             path));
   }
   const std::string others = value_in(environment, "LD_PRELOAD");
-  overlay(environment, {{"LD_PRELOAD", others.empty() ? path : path + ":" + others},
-                        {"VLLM_NCCL_SO_PATH", path},
-                        {"SGLANG_NCCL_SO_PATH", path}});
+  environment["LD_PRELOAD"] = others.empty() ? path : path + ":" + others;
+  environment.try_emplace("VLLM_NCCL_SO_PATH", path);
+  environment.try_emplace("SGLANG_NCCL_SO_PATH", path);
 }
 
 std::string mpi_library_path() {
@@ -86,7 +86,7 @@ Environment nccl_job_variables(const std::string& address, int port, int size) {
 
 void load_stand_ins(const StandIns& stand_ins, Environment& environment) {
   if (stand_ins.nccl) preload_nccl(environment);
-  if (stand_ins.mlx) environment["MLX_MPI_LIBNAME"] = mpi_library_path();
+  if (stand_ins.mlx) environment.try_emplace("MLX_MPI_LIBNAME", mpi_library_path());
 }
 
 void overlay(Environment& environment, const Environment& changes) {

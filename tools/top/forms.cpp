@@ -159,6 +159,8 @@ void add_cable_metrics(Metrics& metrics, const JobView& job, std::size_t index) 
   metrics.add("cable_use_ratio", "The share in use of the busier direction.", labels(0),
               cable.share());
   for (const int from : {0, 1}) {
+    // Prometheus would take a counter that goes down for a restart.
+    if (!cable.is_counted[from]) continue;
     metrics.add("cable_bytes_total", "Bytes of this job that have crossed the cable.", labels(from),
                 static_cast<double>(cable.bytes[from]));
   }
@@ -177,7 +179,7 @@ void add_rank_metrics(Metrics& metrics, const JobView& job, Rank number) {
   if (rank.pid == 0) return;
   metrics.add("rank_stalled_seconds", "How long the current call has not moved.", labels,
               rank.stalled_seconds);
-  metrics.add("rank_calls_total", "Collective calls made on the communicators that exist.", labels,
+  metrics.add("rank_calls", "Collective calls made on the communicators that exist.", labels,
               static_cast<double>(rank.calls));
 }
 

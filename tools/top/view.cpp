@@ -39,6 +39,8 @@ void add_traffic(const Sample* before, const Sample& now, LinkId id, int side,
     if (resource / 2 >= cables.size()) continue;
     cables[resource / 2].rate[resource % 2] += rate.value_or(0);
     cables[resource / 2].bytes[resource % 2] += bytes.value_or(0);
+    if (!find_rank(&now, link.ranks[1 - side]))
+      cables[resource / 2].is_counted[resource % 2] = false;
   }
 }
 

@@ -14,6 +14,8 @@ struct CableView {
   /// By the end that sends. The rate is in bits a second.
   std::array<double, 2> rate{};
   std::array<std::uint64_t, 2> bytes{};
+  /// False if a receiver did not answer, so that `bytes` may differ from its count either way.
+  std::array<bool, 2> is_counted{true, true};
 
   /// Of the busier direction, from 0 to 1.
   double share() const { return std::min(1.0, std::max(rate[0], rate[1]) / double(speed)); }
