@@ -26,7 +26,8 @@ class Executor final : public channel::Lender {
     operation_->note_moved();
     program_->exchange.empty() ? start_tiles() : start_exchange();
   }
-  /// Opens the tiles for which the window has room. It has Activity::schedule ask for this.
+  /// Opens the tiles that fit the window, and grants them. It runs at the start, and from
+  /// Engine::poll once the window has moved, since on_returned() must not call the Endpoint.
   void advance();
   bool is_complete() const { return base_ == tile_count_; }
   /// Gives back what the call holds. After a failure, the caller's memory is read no more.

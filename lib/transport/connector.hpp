@@ -16,7 +16,7 @@ struct Connection {
   std::unique_ptr<Link> link;  ///< Null if a dial failed.
   std::string error = {};
   bool refused = false;  ///< The peer's host answered that nothing listens: its process is gone.
-  /// It answers no dial: this host says that the link's port has lost its carrier, or is gone.
+  /// Not the result of a dial: this host says that the link's port has no carrier, or is gone.
   bool unplugged = false;
 };
 
