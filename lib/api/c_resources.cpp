@@ -1,7 +1,6 @@
 // The C API's types, operators and memory.
 #include <unistd.h>
 
-#include <cmath>
 #include <cstdlib>
 
 #include "lib/api/c_handle.hpp"
@@ -55,9 +54,6 @@ meshcclResult_t meshcclRedOpCreatePreMulSum(meshcclRedOp_t* op, const void* scal
     }
     const meshccl::DataType type = data_type(datatype);
     const double value = meshccl::read_scalar(scalar, type);
-    if ((datatype == meshcclInt64 || datatype == meshcclUint64) && std::abs(value) >= 0x1p53) {
-      refuse("an integer scalar must be below 2^53 in magnitude");
-    }
     const std::lock_guard lock(require(comm, "comm").mutex);
     if (comm->next_operator == meshcclMaxRedOp)
       refuse("this communicator has run out of operators");

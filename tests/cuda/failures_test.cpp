@@ -52,8 +52,8 @@ TEST_CASE("wrong input is refused, and the communicator still works") {
 }
 
 TEST_CASE("a GPU that reaches pageable memory is still given no wild pointer", "[fake]") {
-  const Setting spark("FAKE_CUDA_PROFILE", "spark");
-  const auto body = [](Rank& self) {
+  // The rig gives a Spark's GPU to a rank with this pool.
+  on_ranks(std::vector{1}, [](Rank& self) {
     const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
     auto* const pages = static_cast<std::byte*>(
         ::mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -64,8 +64,7 @@ TEST_CASE("a GPU that reaches pageable memory is still given no wild pointer", "
     self.gpu->enqueue(Call::all_reduce(within, within), self.a);
     self.finish(self.a);
     ::munmap(pages, 2 * page);
-  };
-  on_ranks({4}, body, true);
+  });
 }
 
 TEST_CASE("a scalar that a double would round fails its call") {
@@ -76,7 +75,7 @@ TEST_CASE("a scalar that a double would round fails its call") {
                         scalar.data};
     CudaCommunicator::enqueue({&call, 1});
     eventually("it is logged", [&] { return !self.log().empty(); });
-    expect_text(self.log(), "would be rounded");
+    expect_text(self.log(), "below 2^53");
   });
 }
 
