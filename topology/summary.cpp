@@ -19,7 +19,7 @@ std::string kind_of_wiring(const Topology& topology) {
   const std::size_t nodes = topology.nodes.size();
   const std::size_t switches = std::count_if(topology.nodes.begin(), topology.nodes.end(),
                                              [](const Node& node) { return node.is_switch(); });
-  const std::string hosts = counted(nodes - switches, "host", "hosts");
+  std::string hosts = counted(nodes - switches, "host", "hosts");
   if (switches > 0) return hosts + " and " + counted(switches, "switch", "switches");
   std::vector<std::set<int>> neighbours(nodes);
   for (const Cable& cable : topology.cables) {

@@ -57,9 +57,8 @@ class Rehanger {
   Forest forest() const {
     Forest forest(flows_);
     for (const Hanging& tree : trees_) {
-      std::vector<Rank> order;
-      for (int member = 0; member < group_.size(); ++member)
-        order.push_back(group_.rank_of(member));
+      std::vector<Rank> order(group_.size());
+      for (int member = 0; member < group_.size(); ++member) order[member] = group_.rank_of(member);
       std::stable_sort(order.begin(), order.end(),
                        [&](Rank a, Rank b) { return depth_of(tree, a) < depth_of(tree, b); });
       const Tree down = tree_of_entries(group_, tree.entry, order);

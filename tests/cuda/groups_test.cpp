@@ -227,8 +227,8 @@ TEST_CASE("two open captures may each hold a group over the same communicators")
   on_ranks(2, [](Rank& self) {
     CudaCommunicator other(self.host);
     const std::vector<int> zeros(8);
-    std::vector<Buffer> results;
-    for (int i = 0; i < 4; ++i) results.push_back(self.upload(zeros));
+    std::array<Buffer, 4> results;
+    for (Buffer& result : results) result = self.upload(zeros);
     const Buffer mine = self.upload(values_of(self.rank, zeros.size()));
     const auto enqueue = [&](CUstream stream, std::size_t first) {
       const CudaCall group[] = {{self.gpu.get(), Call::broadcast(mine, results[first], 1), stream},

@@ -88,8 +88,8 @@ TEST_CASE("a pasted table has spaces inside its names") {
 TEST_CASE("an end of a cable is read however guides write it") {
   const std::string ring = "ash/port 0 elm/port 1 100G; elm/port 0 oak/port 1 100G";
   const std::vector<std::string> forms = {
-      "| Cable | From | To |\n|---|---|---|\n| 1 | ash port 0 | elm port 1 |\n"
-      "| 2 | elm port 0 | oak port 1 |\n",
+      ("| Cable | From | To |\n|---|---|---|\n| 1 | ash port 0 | elm port 1 |\n"
+       "| 2 | elm port 0 | oak port 1 |\n"),
       "Cable\tEnd A\tEnd B\nA\tash port 0\telm port 1\nB\telm port 0\toak port 1\n",
       "port 0,ash,port 1,elm\nport 0,elm,port 1,oak\n",
       "ash,port 0,elm,port 1,red\nelm,port 0,oak,port 1,blue\n",
