@@ -55,3 +55,9 @@ function(meshccl_off_the_fast_path)
     target_compile_options(${target} PRIVATE $<IF:$<CONFIG:Release>,-O1,-O0>)
   endforeach()
 endfunction()
+
+# For code that calls CUDA's driver through dlsym. It declares the driver's enums as the ints that
+# they are in the ABI, which UBSan would take for calls through the wrong type.
+function(meshccl_calls_cuda target)
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
+endfunction()

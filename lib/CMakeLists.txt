@@ -27,6 +27,8 @@ meshccl_layer(discovery SOURCES discovery/*.cpp
 meshccl_layer(join SOURCES join/*.cpp LINKS meshccl_runtime meshccl_discovery)
 meshccl_layer(api SOURCES api/*.cpp LINKS meshccl_runtime meshccl_join)
 meshccl_layer(cuda SOURCES cuda/*.cpp LINKS meshccl_api)
+meshccl_calls_cuda(meshccl_cuda)
+meshccl_calls_cuda(meshccl_runtime)
 # The kernel is embedded as PTX, which scripts/ptx makes from courier.cu.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cuda/courier.ptx)
 file(READ cuda/courier.ptx courier_ptx)

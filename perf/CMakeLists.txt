@@ -1,5 +1,6 @@
 # bench/ is `meshccl bench`. The programs that compare and profile are built with the tests.
 meshccl_layer(bench SOURCES bench/*.cpp LINKS meshccl_cuda)
+meshccl_calls_cuda(meshccl_bench)
 
 if(NOT MESHCCL_TESTS)
   return()
