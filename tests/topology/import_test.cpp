@@ -99,18 +99,18 @@ TEST_CASE("an end of a cable is read however guides write it") {
       "Cable 1: ash, port 0 -> elm, port 1\nCable 2: elm, port 0 -> oak, port 1\n",
       "Connect port 0 of ash to port 1 of elm.\nConnect port 0 of elm to port 1 of oak.\n",
       "ash (head) port 0 -- elm port 1 10.0.0.0/30\nelm port 0 -- oak port 1 10.0.0.4/30\n",
-      "| Link | Subnet |\n|--|--|\n| ash port 0 ↔ elm port 1 | x |\n| elm port 0 ↔ oak port 1 | y "
-      "|",
-      "Source node,Source cable,Destination node,Destination cable\nash,port 0,elm,port 1\n"
-      "elm,port 0,oak,port 1\n",
+      ("| Link | Subnet |\n|--|--|\n| ash port 0 ↔ elm port 1 | x |\n| elm port 0 ↔ oak port 1 | y "
+       "|"),
+      ("Source node,Source cable,Destination node,Destination cable\nash,port 0,elm,port 1\n"
+       "elm,port 0,oak,port 1\n"),
       "Node,Device,Peer,Device\nash,port 0,elm,port 1\nelm,port 0,oak,port 1\n",
       "Node,Port,Connects to\nash,port 0,elm\nelm,port 1,ash\nelm,port 0,oak\noak,port 1,elm\n",
-      "┌──┬──┐\n│ From │ To │\n├──┼──┤\n│ ash port 0 │ elm port 1 │\n│ elm port 0 │ oak port 1 │\n"
-      "└──┴──┘\n",
-      "Here are our boxes, and how they are cabled.\n\n| Host | Address |\n|--|--|\n| ash | "
-      "10.0.0.1 |\n"
-      "\n| From | To |\n|--|--|\n| ash port 0 | elm port 1 |\n| elm port 0 | oak port 1 |\n\n"
-      "ash serves elm and oak.\n",
+      ("┌──┬──┐\n│ From │ To │\n├──┼──┤\n│ ash port 0 │ elm port 1 │\n│ elm port 0 │ oak port 1 │\n"
+       "└──┴──┘\n"),
+      ("Here are our boxes, and how they are cabled.\n\n| Host | Address |\n|--|--|\n| ash | "
+       "10.0.0.1 |\n"
+       "\n| From | To |\n|--|--|\n| ash port 0 | elm port 1 |\n| elm port 0 | oak port 1 |\n\n"
+       "ash serves elm and oak.\n"),
   };
   for (const std::string& form : forms) {
     CAPTURE(form);
