@@ -99,12 +99,13 @@ class RootSearch {
       if (os::has_passed(arrival_deadline_)) {
         throw Error(ErrorCode::Timeout,
                     fmt::format("rank 0 never joined: no root at {} ({}); {}, or raise "
-                                "MESHCCL_TIMEOUT",
-                                where(), failure_, advice_on(list)));
+                                "MESHCCL_TIMEOUT{}",
+                                where(), failure_, advice_on(list), restart_hint()));
       }
       if (const auto seconds = reminder.take()) {
-        log(LogLevel::Warn, fmt::format("has waited {} s for rank 0, the root at {} ({}); {}",
-                                        *seconds, where(), failure_, advice_on(list)));
+        log(LogLevel::Warn,
+            fmt::format("has waited {} s for rank 0, the root at {} ({}); {}{}", *seconds, where(),
+                        failure_, advice_on(list), restart_hint()));
       }
       std::this_thread::sleep_for(pause);
     }
@@ -151,6 +152,8 @@ class RootSearch {
     }
     return "check that rank 0 runs on that host and that no firewall blocks the port";
   }
+
+  const char* restart_hint() const { return connect_error_ == ECONNREFUSED ? kIfRestarted : ""; }
 
   std::string where() const {
     return invitation_.addresses.empty() ? fmt::format("{}:{}", invitation_.host, invitation_.port)

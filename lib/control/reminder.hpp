@@ -6,6 +6,11 @@
 
 namespace meshccl::control {
 
+/// The root is gone once a job has joined, so a restarted rank looks to itself like an early one.
+inline constexpr const char* kIfRestarted =
+    ". If this process was restarted, the job may be running already, and takes no new rank: "
+    "restart all its ranks together";
+
 /// Says when a long wait deserves a line in the log: after 10 s, 20 s, 40 s and so on.
 class Reminder {
  public:

@@ -137,12 +137,14 @@ class RootServer {
         listening_at_.text());
   }
 
+  const char* restart_hint() const { return members_.size() == 1 ? kIfRestarted : ""; }
+
   void tell_who_is_awaited(long seconds) {
     std::set<std::string> hosts;
     for (const Member& member : members_) hosts.insert(member.arrival.host);
     const std::string line =
-        fmt::format("has waited {} s for {} to join; those here are on {}{}", seconds,
-                    name_absentees(), fmt::join(hosts, ", "), loopback_hint());
+        fmt::format("has waited {} s for {} to join; those here are on {}{}{}", seconds,
+                    name_absentees(), fmt::join(hosts, ", "), loopback_hint(), restart_hint());
     for (Member& member : members_)
       member.stream.send(encode(Note{Note::Kind::Waiting, 0, {line}}));
   }
@@ -152,9 +154,9 @@ class RootServer {
     const std::string who = name_absentees();
     return {ErrorCode::Timeout,
             fmt::format("{} never joined{}; check that every process started and can reach the "
-                        "root on {}, or raise MESHCCL_TIMEOUT{}",
+                        "root on {}, or raise MESHCCL_TIMEOUT{}{}",
                         who, turned_away_.empty() ? "" : " (the root " + turned_away_ + ")",
-                        os::host_name(), loopback_hint())};
+                        os::host_name(), loopback_hint(), restart_hint())};
   }
 
   bool is_complete() const {

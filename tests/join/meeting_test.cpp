@@ -130,6 +130,13 @@ TEST_CASE("every rank is told why a meeting failed") {
       control::Meeting(invite(1, 2, port), std::chrono::milliseconds(50), kSilentLog);
     });
   }
+  SECTION("a rank that is restarted once the job has joined") {
+    const int restarted = GENERATE(0, 1);
+    REQUIRE(errors_of(2, [&](int rank) { attend(rank, 2); }) == Errors(2));
+    expect(1, "the job may be running already", [&](int) {
+      control::Meeting(invite(restarted, 2, port), std::chrono::milliseconds(300), kSilentLog);
+    });
+  }
   SECTION("a rank that dies or fails") {
     const bool says_why = GENERATE(false, true);
     const Errors errors = errors_of(3, [&](int rank) {
