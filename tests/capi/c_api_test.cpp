@@ -237,6 +237,24 @@ TEST_CASE_METHOD(World, "split orders by key, and shrink goes on after an abort"
   for (const int r : {0, 1}) must(meshcclCommDestroy(parts[r]));
 }
 
+TEST_CASE_METHOD(World, "a shrink to the living keeps those that are still there, in order") {
+  must(meshcclCommAbort(std::exchange(comms[1], nullptr)));
+  std::array<meshcclComm_t, kRanks> living{};
+  together([&](int r) {
+    return r == 1 ? meshcclSuccess : meshcclCommShrinkToLiving(comms[r], &living[r], nullptr);
+  });
+  const PerRank mine = numbered(1);
+  PerRank all = blank(2);
+  together([&](int r) {
+    return r == 1 ? meshcclSuccess
+                  : meshcclAllGather(mine[r].data(), all[r].data(), 1, meshcclInt32, living[r]);
+  });
+  for (const int r : {0, 2}) {
+    CHECK(all[r] == Ints{0, 200});
+    must(meshcclCommDestroy(living[r]));
+  }
+}
+
 TEST_CASE_METHOD(World, "a config sets the timeout") {
   meshcclConfig_t config = MESHCCL_CONFIG_INITIALIZER;
   config.timeoutMs = 50;
