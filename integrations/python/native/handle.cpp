@@ -179,7 +179,7 @@ void Handle::set_timeout(std::chrono::milliseconds timeout) const {
   with_streams([&](CudaCommunicator& cuda) { cuda.set_timeout(timeout); });
 }
 
-Communicator Handle::shrink(std::span<const int> excluded) const {
+Communicator Handle::shrink(std::optional<std::span<const int>> excluded) const {
   const auto communicator = get();
   // A program that shrinks has seen the failure, so the streams that it holds may go on.
   with_streams([](CudaCommunicator& cuda) {
@@ -190,7 +190,7 @@ Communicator Handle::shrink(std::span<const int> excluded) const {
     }
   });
   const nb::gil_scoped_release unlocked;
-  return communicator->shrink(excluded);
+  return excluded ? communicator->shrink(*excluded) : communicator->shrink();
 }
 
 void Handle::close(std::optional<double> grace) {

@@ -56,7 +56,8 @@ class Handle {
   void check_streams() const;
   void abort(const std::string& reason) const;
   void set_timeout(std::chrono::milliseconds timeout) const;
-  Communicator shrink(std::span<const int> excluded) const;
+  /// With no list, it waits for the living ranks to agree on who they are.
+  Communicator shrink(std::optional<std::span<const int>> excluded) const;
   /// Gives the calls in flight `grace` seconds, or else for ever, and then aborts them.
   void close(std::optional<double> grace);
 

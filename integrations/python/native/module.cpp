@@ -225,6 +225,8 @@ void bind_handle(nb::module_& module) {
            [](const Handle& handle, const std::vector<int>& excluded) {
              return Handle(handle.shrink(excluded));
            })
+      .def("shrink_to_living",
+           [](const Handle& handle) { return Handle(handle.shrink(std::nullopt)); })
       .def("failed_ranks", [](const Handle& handle) { return handle.get()->failed_ranks(); })
       .def("abort", &Handle::abort)
       .def("check",

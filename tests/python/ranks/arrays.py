@@ -262,8 +262,10 @@ def check_survivors_shrink(world):
         world.send(b"x", last)
         world.barrier()
     assert world.failed_ranks() == [last]
-    with world.shrink([last]) as survivors:
-        check_every_collective(survivors)
+    for excluded in ([last], None):
+        with world.shrink(excluded) as survivors:
+            assert (survivors.rank, survivors.size) == (world.rank, last)
+            check_every_collective(survivors)
 
 
 signal.signal(signal.SIGINT, signal.default_int_handler)

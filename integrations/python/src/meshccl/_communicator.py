@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from . import _core
 from ._blocking import interruptibly
@@ -20,6 +20,8 @@ from ._streams import StreamCalls
 CLOSING_GRACE = 5.0
 # Longer timeouts mean "for ever", and would overflow a clock that counts nanoseconds.
 _LONGEST_TIMEOUT = 1e9
+
+T = TypeVar("T")
 
 
 class Store(Protocol):
@@ -150,19 +152,27 @@ class Communicator(Calls[None]):
 
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
         """Collective. Ranks with one color form a communicator, ordered by key, then by rank."""
+        part = self._wait_for(lambda: self._handle.split(-1 if color is None else color, key))
+        return None if part is None else Communicator(part)
+
+    def _wait_for(self, collective: Callable[[], T]) -> T:
         try:
-            part = interruptibly(lambda: self._handle.split(-1 if color is None else color, key))
+            return interruptibly(collective)
         except KeyboardInterrupt:
             self.abort("a wait was interrupted by a signal")
             raise
-        return None if part is None else Communicator(part)
 
     def subgroup(self, ranks: Iterable[int], name: str = "") -> Communicator:
         """The communicator of these ranks, in this order. Only they call, and nobody waits."""
         return Communicator(self._handle.subgroup(list(ranks), name))
 
-    def shrink(self, excluded: Iterable[int]) -> Communicator:
-        """The communicator of all ranks but `excluded`. It works after a failure."""
+    def shrink(self, excluded: Iterable[int] | None = None) -> Communicator:
+        """The communicator of all ranks but `excluded`. It works after a failure.
+
+        With no list it is collective, and the living ranks agree on who they are.
+        """
+        if excluded is None:
+            return Communicator(self._wait_for(self._handle.shrink_to_living))
         return Communicator(self._handle.shrink(list(excluded)))
 
     def failed_ranks(self) -> list[int]:
