@@ -25,8 +25,7 @@ class LinkEnd {
   void open(std::unique_ptr<transport::Link> link, const Timers& timers) {
     link_ = std::move(link);
     transport = link_->traits().transport;
-    // A management network may be slow, and busy with other traffic.
-    heartbeat = {timers.heartbeat, (standby ? 4 : 1) * timers.link_timeout};
+    heartbeat = {timers.heartbeat, patience() * timers.link_timeout};
   }
   void close() {
     if (link_) link_->abandon();
@@ -37,6 +36,8 @@ class LinkEnd {
     with_workers = false;
   }
 
+  /// The factor on its time limits. A management network may be slow, and busy with other traffic.
+  int patience() const { return standby ? 4 : 1; }
   /// It is null while the link is not connected.
   transport::Link* link() const { return link_.get(); }
   bool is_lossless() const { return link_ && link_->traits().lossless; }

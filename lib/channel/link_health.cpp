@@ -15,8 +15,8 @@ constexpr std::size_t kFillerBytes = 64 << 10;
 // This bounds what one ping can make a rank queue. It covers the longest tick at the highest floor.
 constexpr std::uint64_t kMostFillers = 320;
 
-// Shared memory has no cable to blame, and a management network has no speed to keep.
-static bool is_judged(const LinkEnd& end) { return !end.standby && !end.is_lossless(); }
+// Shared memory has no cable to blame.
+static bool is_judged(const LinkEnd& end) { return !end.is_lossless(); }
 
 LinkHealth::LinkHealth(const Setup& setup, Routes& routes, Links& links, Sender& sender)
     : setup_(setup),
@@ -39,7 +39,7 @@ void LinkHealth::on_opened(LinkEnd& end) {
     const double share = double(setup_.network.resources[id].speed) / 8 / std::max(users_[id], 1);
     floor = std::min(floor, kSlowShare * share);
   }
-  end.meter = BulkMeter(floor, setup_.timers);
+  end.meter = BulkMeter(floor, Timers(end.patience() * setup_.timers.peer_timeout));
   told_[end.index] = 0;
   if (!is_judged(end)) links_.end_trial(end);
 }
@@ -100,7 +100,8 @@ void LinkHealth::judge(LinkEnd& end, Millis elapsed, const std::function<void()>
     links_.take_down(end, "small packets arrive but large ones do not, as when the MTUs differ");
   } else if (verdict == BulkMeter::Verdict::Sound && slow) {
     links_.set_sound(end);
-  } else if (verdict == BulkMeter::Verdict::Slow && !slow) {
+  } else if (verdict == BulkMeter::Verdict::Slow && !slow && !end.standby) {
+    // A management network has no speed to keep, so it is only ever found stuck.
     links_.set_slow(end,
                     fmt::format("about {:.0f} of {:.0f} Mbit/s arrive", end.meter.rate() * 8e-6,
                                 double(setup_.network.links[end.id].speed) * 1e-6));

@@ -3,7 +3,6 @@
 #include "algorithms/names.hpp"
 #include "tests/engine/workload.hpp"
 #include "tests/support/catch.hpp"
-#include "topology/disjoint_sets.hpp"
 
 namespace meshccl::testing {
 namespace {
@@ -54,15 +53,6 @@ void cut_every_algorithm(const std::string& shape, std::span<const Collective> c
       }
     }
   }
-}
-
-bool stays_connected(const Network& network, const std::vector<bool>& cut) {
-  DisjointSets sets(network.ranks());
-  int parts = network.ranks();
-  for (LinkId id = 0; id < cut.size(); ++id) {
-    if (!cut[id] && sets.join(network.links[id].ranks[0], network.links[id].ranks[1])) --parts;
-  }
-  return parts == 1;
 }
 
 // Several calls in flight, while cables are cut and plugged back and ranks hesitate.
@@ -217,6 +207,19 @@ TEST_CASE("the management network carries data only as a last resort") {
   cluster.set_cable(cluster.network().links_of[0][0], CableState::Silent);
   for (int i = 0; i < 3; ++i) REQUIRE(run_workload(cluster, {.count = 100'000}) == std::string());
   CHECK(standby_frames() > 0);
+}
+
+TEST_CASE("a management link that drops large packets is gone round") {
+  SimCluster cluster("line:3", {.management = true});
+  for (const LinkId id : cluster.network().links_of[0]) {
+    const LinkSpec& link = cluster.network().links[id];
+    if (!link.standby) cluster.set_cable(id, CableState::Broken);
+    if (link.standby && link.peer_of(0) == 1) {
+      cluster.set_ailment(id, [](int, std::size_t bytes) { return bytes < 1500; });
+    }
+  }
+  CHECK(run_workload(cluster, {.count = 100'000}) == std::string());
+  CHECK_THAT(Catch::Detail::stringify(cluster.log), has_text("large ones do not"));
 }
 
 }  // namespace meshccl::testing

@@ -1,5 +1,6 @@
 #include "lib/engine/shrink.hpp"
 
+#include "tests/engine/shrinks.hpp"
 #include "tests/engine/workload.hpp"
 #include "tests/support/catch.hpp"
 
@@ -8,32 +9,6 @@ namespace {
 
 using engine::MemberSet;
 using engine::Millis;
-
-// Each rank's call of shrink with no list.
-class Shrinks {
- public:
-  explicit Shrinks(SimCluster& cluster) : cluster_(cluster) {}
-  void begin(Rank rank) { calls_.try_emplace(rank, cluster_.engine(rank), cluster_.world(rank)); }
-  void kill(Rank rank) {
-    calls_.erase(rank);
-    cluster_.kill(rank);
-  }
-  bool step() {
-    bool decided = true;
-    for (auto& entry : calls_) decided &= entry.second.advance();
-    cluster_.step();
-    return decided;
-  }
-  void finish() {
-    for (const Millis limit = cluster_.now() + Millis{30'000}; cluster_.now() < limit && !step();) {
-    }
-  }
-  engine::Group& result(Rank rank) { return calls_.at(rank).result(); }
-
- private:
-  SimCluster& cluster_;
-  std::map<Rank, engine::AgreedShrink> calls_;
-};
 
 void check_works(SimCluster& cluster, const std::map<Rank, engine::Group*>& groups) {
   Workload work({.count = 9}, static_cast<int>(groups.size()));

@@ -104,12 +104,16 @@ std::vector<float> Workload::expected(int rank) const {
 
 bool Workload::is_right() const {
   for (int rank = 0; rank < size_; ++rank) {
-    std::vector<float> wanted = before_[rank];
-    const std::vector<float> output = expected(rank);
-    std::copy(output.begin(), output.end(), wanted.begin() + std::ptrdiff_t(members_[rank].out_at));
-    if (wanted != memory_[rank]) return false;
+    if (!is_right_on(rank)) return false;
   }
   return true;
+}
+
+bool Workload::is_right_on(int member) const {
+  std::vector<float> wanted = before_[member];
+  const std::vector<float> output = expected(member);
+  std::copy(output.begin(), output.end(), wanted.begin() + std::ptrdiff_t(members_[member].out_at));
+  return wanted == memory_[member];
 }
 
 std::string run_workload(SimCluster& cluster, const WorkloadSpec& spec) {

@@ -30,6 +30,7 @@ class Workload {
   void start(SimCluster& cluster);
   /// Whether every output holds the rank-order result, and nothing outside it has changed.
   bool is_right() const;
+  bool is_right_on(int member) const;
   /// Each member's memory.
   const std::vector<std::vector<float>>& memory() const { return memory_; }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "topology/disjoint_sets.hpp"
 #include "topology/file.hpp"
 
 namespace meshccl::testing {
@@ -23,6 +24,17 @@ void add_management_network(Topology& topology) {
 
 }  // namespace
 
+bool stays_connected(const Network& network, const std::vector<bool>& cut,
+                     const engine::MemberSet& without) {
+  DisjointSets sets(network.ranks());
+  std::size_t parts = network.ranks() - without.count();
+  for (LinkId id = 0; id < cut.size(); ++id) {
+    const auto& ends = network.links[id].ranks;
+    if (!cut[id] && !without[ends[0]] && !without[ends[1]] && sets.join(ends[0], ends[1])) --parts;
+  }
+  return parts == 1;
+}
+
 class SimCluster::SimConnector final : public transport::Connector {
  public:
   void dial(LinkId id) override { dials.push_back(id); }
@@ -40,6 +52,7 @@ SimCluster::SimCluster(const std::string& shape, SimOptions options)
   if (options_.management) add_management_network(topology);
   network_ = std::make_shared<const Network>(build_network(topology));
   states_.resize(network_->links.size());
+  ailments_.resize(network_->links.size());
   cables_.resize(network_->links.size());
   paused_.resize(size());
   std::vector<Rank> ranks(size());
@@ -53,6 +66,7 @@ SimCluster::SimCluster(const std::string& shape, SimOptions options)
     worlds_.push_back(
         &engines_.back()->create_group(engine::Engine::kWorldId, ranks, options_.timeout));
   }
+  if (!options_.connected) return;
   step();
   step();
 }
@@ -62,7 +76,9 @@ SimCluster::~SimCluster() = default;
 void SimCluster::dial(Rank rank, LinkId link) {
   const LinkSpec& spec = network_->links[link];
   const Rank peer = spec.peer_of(rank);
-  if (states_[link] != SimCable::State::Up || paused_[peer]) {
+  const auto& ailment = ailments_[link];
+  const bool crosses = !ailment || (ailment(0, 0) && ailment(1, 0));
+  if (states_[link] != SimCable::State::Up || !crosses || paused_[peer]) {
     connectors_[rank]->ready.push_back({link, nullptr, "no answer"});
   } else if (!engines_[peer]) {
     connectors_[rank]->ready.push_back({link, nullptr, "refused", true});
@@ -70,6 +86,7 @@ void SimCluster::dial(Rank rank, LinkId link) {
     auto cable = cables_[link] = std::make_shared<SimCable>(random_());
     cable->delay_percent = options_.delay_percent;
     cable->lossless = spec.is_local();
+    cable->lets_through = ailment;
     for (const int side : {0, 1}) {
       connectors_[spec.ranks[side]]->ready.push_back(
           {link, std::make_unique<SimLink>(cable, side)});
@@ -147,6 +164,12 @@ void SimCluster::set_cable(LinkId link, SimCable::State state) {
   if (cables_[link] && cables_[link]->state != SimCable::State::Broken) {
     cables_[link]->state = state;
   }
+}
+
+void SimCluster::set_ailment(LinkId link,
+                             const std::function<bool(int, std::size_t)>& lets_through) {
+  ailments_[link] = lets_through;
+  if (cables_[link]) cables_[link]->lets_through = lets_through;
 }
 
 void SimCluster::kill(Rank rank) {

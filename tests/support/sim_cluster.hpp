@@ -19,7 +19,12 @@ struct SimOptions {
   channel::Millis timeout = std::chrono::minutes(1);
   /// Replaces the planner's tiling, so that a few elements make many tiles.
   std::optional<Tiling> tiling = {};
+  bool connected = true;  ///< If not, no link has been dialled when the constructor returns.
 };
+
+/// Whether the links that are not `cut` join all ranks but those of `without`.
+bool stays_connected(const Network& network, const std::vector<bool>& cut,
+                     const engine::MemberSet& without = {});
 
 class SimCluster {
  public:
@@ -46,6 +51,8 @@ class SimCluster {
 
   /// Broken fails both ends at once; Silent only stops frames; Up plugs the cable back.
   void set_cable(LinkId link, SimCable::State state);
+  /// Lets the cable hold frames back, as SimCable::lets_through does. Null heals it.
+  void set_ailment(LinkId link, const std::function<bool(int, std::size_t)>& lets_through);
   void kill(Rank rank);
   /// The rank stays connected, and does nothing.
   void pause(Rank rank, bool paused = true) { paused_[rank] = paused; }
@@ -64,6 +71,7 @@ class SimCluster {
   std::minstd_rand random_;
   std::shared_ptr<const Network> network_;
   std::vector<SimCable::State> states_;
+  std::vector<std::function<bool(int, std::size_t)>> ailments_;
   std::vector<std::shared_ptr<SimCable>> cables_;
   std::vector<std::unique_ptr<SimConnector>> connectors_;
   std::vector<std::unique_ptr<engine::Engine>> engines_;

@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <random>
 #include <vector>
@@ -24,6 +25,8 @@ struct SimCable {
   bool chance(unsigned percent) { return percent > 0 && random() % 100 < percent; }
 
   State state = State::Up;
+  /// If set, a frame of that payload waits until this lets it reach that side.
+  std::function<bool(int side, std::size_t bytes)> lets_through;
   unsigned delay_percent = 30;  ///< How often a send is refused, or a frame not yet there.
   bool lossless = false;
   std::uint64_t frames = 0;                                ///< Sent so far, either way.
@@ -59,6 +62,9 @@ class SimLink final : public transport::Link {
     }
     if (lane == transport::Lane::Bulk) place_ahead(queue, sink);
     if (queue.empty() || cable_->chance(cable_->delay_percent)) return false;
+    if (cable_->lets_through && !cable_->lets_through(side_, queue.front().header.length)) {
+      return false;
+    }
 
     const SimCable::Frame frame = std::move(queue.front());
     queue.pop_front();
