@@ -83,7 +83,8 @@ void Endpoint::take_control_frame(const FrameHeader& header, const std::byte* pa
     case Gap::kKind:
       return sender_.take_gap(header.source, header.ack_channel, fields_of<Gap>(header));
     case RankPing::kKind:
-      return sender_.send_once(header.source, make_header(RankPong{}));
+      // The shortest path may be the very one that has failed unnoticed.
+      return sender_.send_via(*reading_, header.source, make_header(RankPong{}));
     default:
       return;  // All that a RankPong or a Filler says is that it has arrived.
   }
@@ -173,7 +174,12 @@ void Endpoint::tick_peer(Rank rank, Millis elapsed) {
                             std::chrono::duration<double>(peers_.silence(rank)).count()));
   }
   if (verdict != Peers::Verdict::Wait) sender_.send_once(rank, make_header(RankPing{}));
-  if (verdict == Peers::Verdict::PingAndDial) links_.dial_all(rank);
+  if (verdict != Peers::Verdict::PingAndDial) return;
+  links_.dial_all(rank);
+  // A fault on the shortest path can take longer to find than the rank has left.
+  if (LinkEnd* end = links_.in_turn(peers_.silence(rank) / setup_.timers.heartbeat)) {
+    sender_.send_via(*end, rank, make_header(RankPing{}));
+  }
 }
 
 void Endpoint::leave() {

@@ -48,6 +48,14 @@ LinkEnd* Links::toward(Rank destination) const {
   return best;
 }
 
+LinkEnd* Links::in_turn(std::size_t turn) {
+  std::vector<LinkEnd*> working;
+  for (LinkEnd& end : ends_) {
+    if (end.link() != nullptr && routes_.usable(end.id)) working.push_back(&end);
+  }
+  return working.empty() ? nullptr : working[turn % working.size()];
+}
+
 bool Links::is_started() const {
   return std::none_of(lives_.begin(), lives_.end(), [](const Life& life) {
     return life.state == State::Awaited || life.state == State::Dialing;

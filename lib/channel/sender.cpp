@@ -150,10 +150,14 @@ void Sender::send_once(LinkEnd& end, Lane lane, const FrameHeader& header,
   backlog_ = refused_ = true;
 }
 
-void Sender::send_once(Rank peer, FrameHeader header, const std::byte* payload) {
+void Sender::send_once(Rank peer, const FrameHeader& header, const std::byte* payload) {
+  if (LinkEnd* end = links_.toward(peer)) send_via(*end, peer, header, payload);
+}
+
+void Sender::send_via(LinkEnd& first, Rank peer, FrameHeader header, const std::byte* payload) {
   header.source = static_cast<std::uint8_t>(setup_.self);
   header.destination = static_cast<std::uint8_t>(peer);
-  if (LinkEnd* end = links_.toward(peer)) send_once(*end, Lane::Small, header, payload);
+  send_once(first, Lane::Small, header, payload);
 }
 
 void Sender::wake(Channel& channel) {

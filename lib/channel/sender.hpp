@@ -37,7 +37,9 @@ class Sender {
   /// frames.
   void send_once(LinkEnd& end, Lane lane, const FrameHeader& header, const std::byte* payload = {});
   /// Does the same over the shortest path to a rank.
-  void send_once(Rank peer, FrameHeader header, const std::byte* payload = {});
+  void send_once(Rank peer, const FrameHeader& header, const std::byte* payload = {});
+  /// Does the same, with `first` as the first link.
+  void send_via(LinkEnd& first, Rank peer, FrameHeader header, const std::byte* payload = {});
 
   /// The frames before `next_sequence` on that channel to `peer` have arrived.
   void take_ack(Rank peer, std::uint32_t id, std::uint32_t next_sequence);

@@ -114,8 +114,11 @@ class FaultyJob {
         });
       case Fault::Slow:  // From 0.4 to 8 Mbit/s.
         return pace([each = 1 + draw(20)](std::size_t bytes) { return long(each * bytes); });
-      case Fault::Lossy:  // A transport sends a lost packet again, after ever longer waits.
-        return pace([this](std::size_t) { return draw(40) == 0 ? 200'000L << draw(4) : 0; });
+      case Fault::Lossy:  // A tick's frames share a packet. A lost one is sent again after a wait.
+        return pace([this, last = Millis{-1}](std::size_t) mutable {
+          const bool is_new = std::exchange(last, cluster_.now()) != cluster_.now();
+          return is_new && draw(8) == 0 ? 200'000L << draw(4) : 0;
+        });
       case Fault::Flapping:
         flaps_[link] = {};
     }
