@@ -12,6 +12,8 @@ pytestmark = pytest.mark.long
 
 # These assert Gloo's wording. Ours, which they must still get, names the ranks that are late.
 OUR_WORDING = {
+    "test_monitored_barrier_failure_order": "not arrived: rank 2 ",
+    "test_monitored_barrier_wait_all_ranks": "not arrived: rank 1 on n0, rank 2 ",
     "test_monitored_barrier_gloo": "not arrived: rank 1 ",
     "test_monitored_barrier_gloo_rank_0_timeout": "not arrived: rank 1 ",
     "test_monitored_barrier_gloo_subgroup": "not arrived: rank 1 ",
@@ -34,7 +36,7 @@ def outcomes(python, tmp_path):
 
 def test_all_that_passes_on_gloo_passes(outcomes):
     wanted = [name for name, outcome in outcomes("gloo", "gloo").items() if outcome == "passed"]
-    assert len(wanted) > 80
+    assert len(wanted) > 100
     ours = outcomes("meshccl", "gloo")
     failed = {name: ours[name] for name in wanted if ours[name] != "passed"}
     print(f"{len(wanted) - len(failed)} of Gloo's {len(wanted)} passed")

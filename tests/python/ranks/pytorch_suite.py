@@ -15,6 +15,10 @@ backend, posing_as, results, *patterns = sys.argv[1:]
 
 # The suite picks its tests by this name as it is imported.
 os.environ |= {"BACKEND": posing_as, "WORLD_SIZE": "3", "OMP_NUM_THREADS": "1"}
+from torch.testing._internal import common_distributed  # noqa: E402
+
+# It would skip the tests of subgroups with fewer than eight ranks, though they need three.
+common_distributed.skip_if_small_worldsize = lambda test: test
 from torch.testing._internal.distributed import distributed_test as suite  # noqa: E402
 
 os.environ["BACKEND"] = suite.BACKEND = backend
