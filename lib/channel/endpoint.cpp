@@ -57,7 +57,7 @@ std::byte* Endpoint::place(const FrameHeader& header) { return receiver_.place(*
 void Endpoint::deliver(Lane lane, const FrameHeader& header, const std::byte* payload) {
   reading_->note_received(lane, header);
   if (header.kind < kFirstRoutedKind) return take_control_frame(header, payload);
-  if (!receiver_.is_for_here(header)) return relay_.forward(lane, header, payload);
+  if (!receiver_.is_for_here(header)) return relay_.forward(lane, header, payload, reading_->peer);
   peers_.note_heard(header.source);
   if ((header.flags & kHasAck) != 0)
     sender_.take_ack(header.source, header.ack_channel, header.ack);

@@ -48,10 +48,11 @@ LinkEnd* Links::toward(Rank destination) const {
   return best;
 }
 
-LinkEnd* Links::in_turn(std::size_t turn) {
+LinkEnd* Links::in_turn(std::size_t turn, Rank not_to) {
   std::vector<LinkEnd*> working;
   for (LinkEnd& end : ends_) {
-    if (end.link() != nullptr && routes_.usable(end.id)) working.push_back(&end);
+    if (end.link() != nullptr && routes_.usable(end.id) && end.peer != not_to)
+      working.push_back(&end);
   }
   return working.empty() ? nullptr : working[turn % working.size()];
 }

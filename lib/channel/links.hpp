@@ -33,7 +33,7 @@ class Links {
   /// Finds the first link of a shortest path, if there is one. It may be yet to be dialled.
   LinkEnd* toward(Rank destination) const;
   /// Each of the connected, usable links as `turn` counts up; null if there is none.
-  LinkEnd* in_turn(std::size_t turn);
+  LinkEnd* in_turn(std::size_t turn, Rank not_to = Routes::kNoRank);
   /// Whether each link that is connected at start has been, or has failed.
   bool is_started() const;
 

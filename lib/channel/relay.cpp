@@ -2,7 +2,7 @@
 
 namespace meshccl::channel {
 
-void Relay::forward(Lane lane, FrameHeader header, const std::byte* payload) {
+void Relay::forward(Lane lane, FrameHeader header, const std::byte* payload, Rank from) {
   if (header.destination == setup_.self || header.destination >= setup_.network.ranks()) return;
   // Ranks whose pictures of the links differ can pass a frame back and forth.
   if (header.hops >= setup_.network.ranks() + header.route.size()) return;
@@ -11,6 +11,11 @@ void Relay::forward(Lane lane, FrameHeader header, const std::byte* payload) {
   if (end == nullptr || !routes_.usable(end->id)) {
     end = links_.toward(header.destination);
     header.route = {};
+  }
+  // A ping may have come this way on purpose, to keep off the shortest path.
+  if (end != nullptr && end->peer == from &&
+      (header.kind == RankPing::kKind || header.kind == RankPong::kKind)) {
+    end = links_.in_turn(header.hops, from);
   }
   if (end == nullptr) return;
   ++header.hops;

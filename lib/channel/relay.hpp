@@ -11,7 +11,8 @@ class Relay {
       : setup_(setup), routes_(routes), links_(links), sender_(sender) {}
 
   /// It never refuses a frame, so full queues cannot form a cycle. The senders bound what it holds.
-  void forward(Lane lane, FrameHeader header, const std::byte* payload);
+  void forward(Lane lane, FrameHeader header, const std::byte* payload,
+               Rank from = Routes::kNoRank);
   /// Does nothing unless a link to that rank is connected.
   void send_reports(Rank neighbour, std::span<const Report> reports);
 

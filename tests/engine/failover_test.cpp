@@ -211,10 +211,11 @@ TEST_CASE("the management network carries data only as a last resort") {
 
 TEST_CASE("a living rank is not taken for dead while the shortest path to it is silent") {
   // Rank 0 never dials, and the others wait long for that, though their routes lead through it.
-  SimCluster cluster("ring:4", {.connected = false});
+  const Rank last = GENERATE(3, 7);
+  SimCluster cluster("ring:" + std::to_string(last + 1), {.connected = false});
   cluster.kill(0);
-  for (const Rank rank : {1, 3}) {
-    engine::Group& pair = cluster.engine(rank).create_group(7, {1, 3}, std::chrono::minutes(1));
+  for (const Rank rank : {1, last}) {
+    engine::Group& pair = cluster.engine(rank).create_group(7, {1, last}, std::chrono::minutes(1));
     cluster.start(rank, pair, Call::barrier());
   }
   CHECK(cluster.finish() == std::vector<std::string>(2));

@@ -18,7 +18,7 @@ class FaultyJob {
     for (Rank rank = 0; rank < cluster_.size(); ++rank) groups_[rank] = &cluster_.world(rank);
     for (unsigned tries = draw(4); tries > 0; --tries) {
       const auto more = engine::MemberSet(doomed_).set(draw(groups_.size()));
-      if (2 * more.count() < groups_.size() && stays_connected(cluster_.network(), sick_, more)) {
+      if (2 * more.count() < groups_.size() && cuts_nobody_off(more)) {
         doomed_ = more;
       }
     }
@@ -60,6 +60,15 @@ class FaultyJob {
     return options;
   }
 
+  // Whether sound links join the survivors, and each doomed rank to them.
+  bool cuts_nobody_off(const engine::MemberSet& doomed) const {
+    for (Rank rank = 0; rank < cluster_.size(); ++rank) {
+      if (!stays_connected(cluster_.network(), sick_, engine::MemberSet(doomed).reset(rank)))
+        return false;
+    }
+    return true;
+  }
+
   void disturb() {
     for (auto& [link, flap] : flaps_) {
       if (cluster_.now() < flap.next) continue;
@@ -75,9 +84,7 @@ class FaultyJob {
     const LinkId link = draw(sick_.size());
     if (cluster_.network().links[link].is_local()) return;
     sick_[link] = !sick_[link];
-    // A rank that is yet to die must not be cut off either.
-    sick_[link] = sick_[link] && stays_connected(cluster_.network(), sick_, doomed_) &&
-                  stays_connected(cluster_.network(), sick_);
+    sick_[link] = sick_[link] && cuts_nobody_off(doomed_);
     sick_[link] ? sicken(link) : heal(link);
   }
 
