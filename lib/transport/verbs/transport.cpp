@@ -45,6 +45,8 @@ VerbsOffer begin_offer(const VerbsDevice& device, int number, const EndpointRequ
   if (device.thunderbolt() && !device.api().thunderbolt_sends_long) {
     offer.terms.halvings = kMaxHalvings;
   }
+  // MLX is known to work there with this MTU, whatever the port reports.
+  if (device.thunderbolt()) offer.mtu = std::min<std::uint8_t>(offer.mtu, IBV_MTU_1024);
   if (!infiniband && !device.thunderbolt() && request.path_mtu > 0) {
     while (offer.mtu > IBV_MTU_256 && (128 << offer.mtu) + kRoceOverheadBytes > request.path_mtu) {
       --offer.mtu;

@@ -13,7 +13,7 @@ extern "C" {
 
 enum ibv_transport_type { IBV_TRANSPORT_IB, IBV_TRANSPORT_IWARP };
 enum ibv_port_state { IBV_PORT_DOWN = 1, IBV_PORT_ACTIVE = 4 };
-enum ibv_mtu { IBV_MTU_256 = 1, IBV_MTU_4096 = 5 };
+enum ibv_mtu { IBV_MTU_256 = 1, IBV_MTU_1024 = 3, IBV_MTU_4096 = 5 };
 enum { IBV_LINK_LAYER_UNSPECIFIED, IBV_LINK_LAYER_INFINIBAND };
 enum ibv_gid_type { IBV_GID_TYPE_ROCE_V2 = 2 };
 enum ibv_access_flags {
