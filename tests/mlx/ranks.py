@@ -8,7 +8,10 @@ import mlx.core as mx
 import mlx.nn as nn
 import numpy as np
 
-world = mx.distributed.init(strict=True, backend="mpi")
+# Under the launcher of jaccl, a program need not name the backend.
+world = mx.distributed.init(
+    strict=True, backend="any" if "MLX_IBV_DEVICES" in os.environ else "mpi"
+)
 RANK, SIZE = world.rank(), world.size()
 TYPES = (mx.float32, mx.float16, mx.bfloat16, mx.int32)
 COUNTS = (1, 7, 70_001)

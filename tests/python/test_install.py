@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,17 @@ def on_a_ring(bin_folder, command):
     return run([bin_folder / "meshccl", "lab", "ring:4", "--", *command]).stdout
 
 
+def check_mlx_finds_its_library(bin_folder, python, library):
+    as_mlx_does = """
+import ctypes, os
+path = os.environ["MLX_MPI_LIBNAME"]
+mpi = ctypes.CDLL(path)
+print(os.path.realpath(path), mpi.MPI_Init(None, None), mpi.MPI_Finalize())
+"""
+    output = run([bin_folder / "meshccl", "run", "-n", 2, "--mlx", "--", python, "-c", as_mlx_does])
+    assert output.stdout.count(f"{library.resolve()} 0 0") == 2
+
+
 def check_environment(bin_folder):
     example = shutil.copy(ROOT / "examples/python/all_reduce.py", bin_folder.parent)
     assert on_a_ring(bin_folder, [bin_folder / "python", example]).count("pi is 3.14159265") == 4
@@ -30,7 +42,9 @@ def check_environment(bin_folder):
     plugin = libraries / "libnccl-net-meshccl.so"
     drop_in = Path(run([bin_folder / "meshccl", "nccl-path"]).stdout.strip())
     assert drop_in == libraries.resolve() / "nccl/libnccl.so.2"
-    for binary in (package / "bin/meshccl", *package.glob("_core.*.so"), plugin, drop_in):
+    mpi = libraries / "libmeshccl-mpi.so"
+    check_mlx_finds_its_library(bin_folder, bin_folder / "python", mpi)
+    for binary in (package / "bin/meshccl", *package.glob("_core.*.so"), plugin, drop_in, mpi):
         for name, path in re.findall(r"(\S+) => (\S+)", run(["ldd", binary]).stdout):
             assert (
                 SYSTEM_LIBRARY.fullmatch(name) or Path(path).resolve().parent == libraries.resolve()
@@ -78,6 +92,12 @@ def test_tensor_parallel_layer_with_the_installed_library(tmp_path, prefix):
     program = build_example(tmp_path, prefix) / "mlp_layer"
     assert str(prefix) in run(["ldd", program]).stdout
     assert on_a_ring(prefix / "bin", [program]).count("matches the unsplit layer") == 4
+
+
+@pytest.mark.python
+def test_the_installed_command_sets_mlx_up(prefix):
+    (library,) = prefix.glob("lib*/libmeshccl-mpi.so")
+    check_mlx_finds_its_library(prefix / "bin", sys.executable, library)
 
 
 @pytest.mark.gpu
