@@ -70,6 +70,12 @@ def test_joining_and_leaving(python):
 
 
 @pytest.mark.python
+def test_workers_of_multiprocessing_end_without_destroying_their_group(python, tmp_path):
+    program = RANKS / "workers.py"
+    assert_all_checks_passed(program, run([python, program, tmp_path]).stdout, 1)
+
+
+@pytest.mark.python
 def test_models_match_one_process_while_cables_are_pulled(python):
     download = """
 from huggingface_hub import hf_hub_download

@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+import warnings
 import weakref
 from datetime import timedelta
 
@@ -66,6 +67,17 @@ def check_the_root_is_where_meshccl_root_says():
         join("meshccl", "bad root")
     dist.distributed_c10d._world.group_count = 0
     del os.environ["MESHCCL_ROOT"]
+
+
+def check_a_group_that_cannot_use_meshccl_root_says_so():
+    join("gloo", "no root")
+    os.environ["MESHCCL_ROOT"] = "127.0.0.1:1"
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        dist.new_group([1], backend="meshccl")
+    assert any("free port" in str(warning.message) for warning in seen) == (RANK == 1)
+    del os.environ["MESHCCL_ROOT"]
+    dist.destroy_process_group()
 
 
 def check_exit_with_a_call_in_flight():

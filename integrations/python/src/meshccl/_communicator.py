@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from multiprocessing.util import Finalize
 from types import TracebackType
 from typing import Protocol, TypeVar
 
@@ -105,7 +106,9 @@ class Communicator(Calls[None]):
         self._handle = handle
         self.rank: int = handle.rank
         self.size: int = handle.size
-        weakref.finalize(self, close_handle, handle)
+        closer = weakref.finalize(self, close_handle, handle)
+        # A process that multiprocessing has forked ends without running that.
+        Finalize(self, closer, exitpriority=0)
 
     @classmethod
     def from_env(cls, *, timeout: float | None = None) -> Communicator:

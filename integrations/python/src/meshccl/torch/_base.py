@@ -10,6 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
+from multiprocessing.util import Finalize
 from typing import Any, cast
 
 import torch
@@ -82,6 +83,8 @@ class GroupBase(dist.ProcessGroup):
         open_groups.append(self)
         # Registered after the communicator's own exit handler, so that it runs before it.
         atexit.register(self._exit)
+        # A process that multiprocessing has forked ends without running those handlers.
+        self._worker_exit = Finalize(None, self._exit, exitpriority=1)
 
     def _collective(
         self,
@@ -260,7 +263,9 @@ class GroupBase(dist.ProcessGroup):
         if os.getpid() != self._process:  # A forked child has no part in the calls.
             return
         # After an uncaught exception, the other ranks may never make the matching calls.
-        self._leave(patient=not hasattr(sys, "last_value"))
+        # A worker of multiprocessing gets here while its exception is still on its way out.
+        error = sys.exc_info()[1] or getattr(sys, "last_value", None)
+        self._leave(patient=error is None or (isinstance(error, SystemExit) and not error.code))
 
     def _leave(self, patient: bool) -> None:
         """If patient, it finishes every collective, however late the other ranks are."""
@@ -271,6 +276,7 @@ class GroupBase(dist.ProcessGroup):
         if self in open_groups:
             open_groups.remove(self)
             atexit.unregister(self._exit)
+            self._worker_exit.cancel()
             if self._streams:
                 self._streams.close(patient)
             close_handle(self._handle)

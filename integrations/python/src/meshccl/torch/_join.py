@@ -3,6 +3,7 @@
 import os
 import time
 import uuid
+import warnings
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -25,7 +26,14 @@ def create_process_group(options: Any) -> ProcessGroupMeshccl:
         fresh: Any = c10d.PrefixStore(_name_job(store, rank, size, options.timeout), store)
         seconds = options.timeout.total_seconds()
         # MESHCCL_ROOT names a port on the host of the whole job's first rank.
-        if ranks[0] == 0 and (root := os.environ.get("MESHCCL_ROOT")):
+        root = os.environ.get("MESHCCL_ROOT")
+        if root and ranks[0] != 0 and rank == 0:
+            warnings.warn(
+                f"MESHCCL_ROOT is on rank 0's host, so ranks {ranks} meet at a free port instead; "
+                "to use it, first make a meshccl group of all ranks",
+                stacklevel=1,
+            )
+        if root and ranks[0] == 0:
             communicator = Communicator.from_id(_core.id_at(root), rank, size, timeout=seconds)
         else:
             communicator = Communicator.from_store(fresh, rank, size, timeout=seconds)
