@@ -1,4 +1,7 @@
-"""Pulls each cable of a wiring under load, in the lab, and measures the stall and the bandwidth.
+"""Harms each cable of a wiring under load, in the lab, and measures the stall and the bandwidth.
+
+The faults are `open` and `silent` pulls, `slow:PERCENT` of the cable's speed, `lossy:PERCENT` of
+its packets, `stuck` (large packets are dropped), and `absent` when the job begins.
 
 The stall is how much longer the longest call took than a call on the whole wiring, so it includes
 the slower paths of the call that was cut. Every result is checked.
@@ -11,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,7 +31,7 @@ from perf.common import (
     save,
 )
 
-SETTLING_CALLS = 3
+SETTLING_SECONDS = 5
 MEASURED_CALLS = 3
 LONGEST_HEALING_SECONDS = 30
 
@@ -68,11 +72,8 @@ class Load:
         self._process = process
         self._size = size
 
-    def labctl(self, *words: object) -> float:
-        """Returns the time just before."""
-        before = time.monotonic()
+    def labctl(self, *words: object) -> None:
         output_of([MESHCCL, "labctl", "--lab", self._process.pid, *words])
-        return before
 
     def calls(self, count: int, ending_after: float = 0) -> list[Call]:
         assert self._process.stdout
@@ -86,69 +87,128 @@ class Load:
         return self._size * 8e-9 / statistics.median(call.end - call.start for call in calls)
 
 
-def pull_and_plug(load: Load, wiring_text: str, cable: int, silent: bool) -> Json:
+@dataclass
+class Fault:
+    name: str
+    wiring_text: str
+    cable: int
+
+    def ends(self) -> list[tuple[str, str, float]]:
+        """The host, port and Mbit/s of each end of the cable and its twins."""
+        links = tomllib.loads(self.wiring_text)["link"]
+        own = links[self.cable]
+        return [
+            (*end.split(":"), float(link["speed"].replace("M", "").replace("G", "e3")))
+            for link in links
+            if link is own or ("twin" in own and link.get("twin") == own["twin"])
+            for end in link["ends"]
+            if ":" in end
+        ]
+
+    def lab_options(self) -> list[str]:
+        unplug = [
+            f"[ $MESHCCL_LAB_HOST != {host} ] || ip link set {port} down"
+            for host, port, _ in self.ends()
+        ]
+        return ["--setup", "; ".join(unplug)] if self.name == "absent" else []
+
+    def apply(self, load: Load, heal: bool = False) -> None:
+        kind, _, percent = self.name.partition(":")
+        if kind in ("open", "silent", "absent"):
+            silent = ["--silent"] if kind == "silent" and not heal else []
+            load.labctl("plug" if heal else "pull", self.cable, *silent)
+            return
+        for host, port, megabits in self.ends():
+            if kind == "slow":
+                rate = megabits * (1 if heal else float(percent) / 100)
+                text = f"tc qdisc change dev {port} root tbf rate {rate}mbit burst 128kb limit 16mb"
+            elif heal:
+                text = f"nft delete table ip {port}"
+            else:
+                lossy = f"numgen random mod 10000 < {round(float(percent or 0) * 100)}"
+                text = (
+                    f"nft 'add table ip {port}; add chain ip {port} in {{ type filter hook"
+                    f" prerouting priority 0; }}; add rule ip {port} in iifname {port}"
+                    f" {lossy if kind == 'lossy' else 'meta length > 1500'} drop'"
+                )
+            load.labctl("shell", host, text)
+
+
+def harm_and_heal(load: Load, fault: Fault) -> Json:
     healthy = load.calls(MEASURED_CALLS, time.monotonic())
     usual = statistics.median(call.end - call.began for call in healthy)
     time.sleep(usual / 2)
-    pulled_at = load.labctl("pull", cable, *(["--silent"] if silent else []))
-    damaged = load.calls(SETTLING_CALLS + MEASURED_CALLS, pulled_at)
+    harmed_at = time.monotonic()
+    fault.apply(load)
+    settling = load.calls(1, harmed_at)
+    while settling[-1].end < harmed_at + SETTLING_SECONDS:
+        settling += load.calls(1)
+    damaged = load.calls(MEASURED_CALLS)
 
-    plugged_at = load.labctl("plug", cable)
-    healed = load.calls(1, plugged_at)
-    while load.gbps(healed) < 0.95 * load.gbps(healthy):
-        if healed[0].end > plugged_at + LONGEST_HEALING_SECONDS:
+    whole_bound = bound_gbps(fault.wiring_text)
+    healed_at = time.monotonic()
+    fault.apply(load, heal=True)
+    healed = load.calls(MEASURED_CALLS, healed_at)
+    while load.gbps(healed) < 0.92 * whole_bound:
+        if healed[0].end > healed_at + LONGEST_HEALING_SECONDS:
             break
-        healed = load.calls(1)
+        healed = healed[1:] + load.calls(1)
     return {
-        "cable": cable,
-        "silent": silent,
-        "stall_seconds": max(call.end - call.began for call in damaged) - usual,
-        "damaged_share": load.gbps(damaged[SETTLING_CALLS:])
-        / bound_gbps(without_cable(wiring_text, cable)),
-        "healing_seconds": max(0.0, healed[0].start - plugged_at),
-        "healed_share": load.gbps(load.calls(MEASURED_CALLS)) / bound_gbps(wiring_text),
+        "cable": fault.cable,
+        "fault": fault.name,
+        "silent": fault.name != "open",
+        "stall_seconds": max(call.end - call.began for call in settling) - usual,
+        "damaged_share": load.gbps(damaged)
+        / bound_gbps(without_cable(fault.wiring_text, fault.cable)),
+        "healing_seconds": max(0.0, healed[1].start - healed_at),
+        "healed_share": load.gbps(load.calls(MEASURED_CALLS)) / whole_bound,
     }
 
 
-def measure(wiring: str, wiring_text: str, cable: int, silent: bool, size: int) -> Json:
-    command = [str(word) for word in (*in_lab(wiring), BIN / "steady_load", size)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+def measure(wiring: str, fault: Fault, size: int) -> Json:
+    words = (*in_lab(wiring, *fault.lab_options()), BIN / "steady_load", size)
+    with subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, text=True) as process:
         try:
             load = Load(process, size)
             load.calls(1)
-            row = pull_and_plug(load, wiring_text, cable, silent)
+            row = harm_and_heal(load, fault)
             load.labctl("signal", 0, "USR1")
-            if process.wait(60) != 0:
+            process.communicate(timeout=60)
+            if process.returncode != 0:
                 sys.exit("the job failed")
         finally:
             process.terminate()
     return {"wiring": wiring, "bytes": size, **row}
 
 
+def fault_name(text: str) -> str:
+    if not re.fullmatch(r"open|silent|stuck|absent|(slow|lossy):\d+(\.\d+)?", text):
+        raise ValueError(text)
+    return text
+
+
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("wirings", nargs="*", default=("triangle", "ring:4", "spark4-mesh"))
     parser.add_argument("--cables", type=int, nargs="+", help="only these; by default each in turn")
-    parser.add_argument(
-        "--pulls", nargs="+", choices=("open", "silent"), default=("open", "silent")
-    )
+    parser.add_argument("--faults", "--pulls", nargs="+", type=fault_name, default=("open", "silent"))
     parser.add_argument("--size", type=int, default=16 * MIB, help="in bytes")
     args = parser.parse_args()
 
     table = Table(
-        "Wiring", "Cable", "Pull  ", "Stall", "Of damaged bound", "Back after", "Of whole bound"
+        "Wiring", "Cable", "Fault   ", "Stall", "Of damaged bound", "Back after", "Of whole bound"
     )
     rows = []
     for wiring in args.wirings:
         text = output_of([*in_lab(wiring, "--once"), "sh", "-c", 'cat "$MESHCCL_LAB_WIRING"'])
-        for cable, pull in itertools.product(
-            args.cables or range(text.count("[[link]]")), args.pulls
+        for cable, fault in itertools.product(
+            args.cables or range(text.count("[[link]]")), args.faults
         ):
-            row = measure(wiring, text, cable, pull == "silent", args.size)
+            row = measure(wiring, Fault(fault, text, cable), args.size)
             table.add(
                 wiring,
                 cable,
-                pull,
+                fault,
                 f"{row['stall_seconds']:.2f} s",
                 f"{row['damaged_share']:.1%}",
                 f"{row['healing_seconds']:.1f} s",

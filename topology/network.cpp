@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <meshccl/error.hpp>
+#include <set>
 
 #include "topology/disjoint_sets.hpp"
 
@@ -29,22 +30,14 @@ class NetworkBuilder {
         fabrics_(topology.nodes.size()),
         cables_at_(topology.nodes.size()),
         trunks_at_(topology.nodes.size()),
-        distances_(topology.nodes.size()),
         trunk_users_(topology.cables.size()) {}
 
-  Network build() {
+  Network build(std::vector<std::size_t> earlier_cables) {
     add_cable_resources();
     add_host_resources();
-    const int ranks = network_.ranks();
-    for (Rank a = 0; a < ranks; ++a) {
-      for (Rank b = a + 1; b < ranks; ++b) {
-        if (network_.node_of[a] == network_.node_of[b]) {
-          add_local_link(a, b);
-        } else {
-          add_cabled_links(a, b);
-        }
-      }
-    }
+    for (const std::size_t cables : earlier_cables) add_links(cables);
+    add_links(topology_.cables.size());
+    network_.earlier_cables = std::move(earlier_cables);
     return std::move(network_);
   }
 
@@ -78,10 +71,29 @@ class NetworkBuilder {
       const auto& [a, b] = cable.ends;
       add_resources(fmt::format("cable {} {} -> {}", i, label(a), label(b)),
                     fmt::format("cable {} {} -> {}", i, label(b), label(a)), cable.speed);
-      const bool is_trunk = is_switch(a.node) && is_switch(b.node);
-      if (is_trunk) fabrics_.join(a.node, b.node);
-      for (const CableEnd& end : cable.ends) {
-        (is_trunk ? trunks_at_ : cables_at_)[end.node].push_back(i);
+    }
+  }
+
+  // Adds the links that the first so many cables make, apart from those that there are already.
+  void add_links(std::size_t cables) {
+    for (; plugged_ < std::min(cables, topology_.cables.size()); ++plugged_) {
+      const std::array<CableEnd, 2>& ends = topology_.cables[plugged_].ends;
+      const bool is_trunk = is_switch(ends[0].node) && is_switch(ends[1].node);
+      if (is_trunk) fabrics_.join(ends[0].node, ends[1].node);
+      for (const CableEnd& end : ends) {
+        (is_trunk ? trunks_at_ : cables_at_)[end.node].push_back(static_cast<int>(plugged_));
+      }
+    }
+    ports_.clear();
+    distances_.assign(topology_.nodes.size(), {});
+    for (const LinkSpec& link : network_.links) earlier_links_.emplace(link.ranks, link.cables);
+    for (Rank a = 0; a < network_.ranks(); ++a) {
+      for (Rank b = a + 1; b < network_.ranks(); ++b) {
+        if (network_.node_of[a] == network_.node_of[b]) {
+          add_local_link(a, b);
+        } else {
+          add_cabled_links(a, b);
+        }
       }
     }
   }
@@ -138,6 +150,7 @@ class NetworkBuilder {
 
   // The caller has listed what side 0 uses, and side 1 uses the opposite of each.
   void finish_link(LinkSpec link) {
+    if (earlier_links_.contains({link.ranks, link.cables})) return;
     if (network_.links.size() == kMaxLinks) {
       throw Error(ErrorCode::InvalidArgument,
                   fmt::format("the wiring joins its ranks by more than {} links, which is the "
@@ -291,6 +304,8 @@ class NetworkBuilder {
 
   const Topology& topology_;
   Network network_;
+  std::size_t plugged_ = 0;
+  std::set<std::pair<std::array<Rank, 2>, std::array<int, 2>>> earlier_links_;
   DisjointSets fabrics_;
   std::vector<std::vector<int>> cables_at_;  // By node, trunks aside.
   std::vector<std::vector<int>> trunks_at_;
@@ -305,9 +320,9 @@ class NetworkBuilder {
 
 }  // namespace
 
-Network build_network(const Topology& topology) {
+Network build_network(const Topology& topology, std::vector<std::size_t> earlier_cables) {
   check_topology(topology);
-  return NetworkBuilder(topology).build();
+  return NetworkBuilder(topology).build(std::move(earlier_cables));
 }
 
 std::vector<bool> links_to_connect_first(const Network& network) {

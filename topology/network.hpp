@@ -51,12 +51,16 @@ struct Network {
   std::vector<std::vector<LinkId>> links_of;  ///< By rank, ascending.
   std::vector<int> node_of;                   ///< By rank: its index in Topology::nodes.
   std::vector<std::string> host_of;           ///< By rank: that node's name.
+  /// For each earlier version of a running job's wiring, oldest first: how many cables it had.
+  std::vector<std::size_t> earlier_cables;
 
   int ranks() const { return static_cast<int>(links_of.size()); }
+  std::size_t version() const { return earlier_cables.size(); }
 };
 
-/// Throws if the topology is malformed, disconnected, or has more than kMaxRanks ranks.
-Network build_network(const Topology& topology);
+/// Throws if the topology is malformed, disconnected, or has more than kMaxRanks ranks. The links
+/// of each earlier version, which had only the first so many cables, keep their ids.
+Network build_network(const Topology& topology, std::vector<std::size_t> earlier_cables = {});
 
 /// The links to connect at start: all but those of a large switched fabric, of which just enough
 /// to carry reports to every rank.

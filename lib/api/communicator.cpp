@@ -63,7 +63,9 @@ void check_transfers_apart(std::vector<engine::Arguments>& transfers) {
 }  // namespace
 
 std::pair<std::shared_ptr<Context>, Group*> open_world(join::Job job) {
+  std::optional<join::Resurvey::Start> start = std::move(job.resurvey);
   auto context = std::make_shared<Context>(join::runtime_setup(std::move(job)));
+  if (start) context->resurvey.emplace(std::move(*start), *context);
   const runtime::Setup& setup = context->setup();
   std::vector<Rank> ranks(setup.network->ranks());
   std::iota(ranks.begin(), ranks.end(), 0);
@@ -278,7 +280,8 @@ Explanation Communicator::explain(Collective collective, std::size_t bytes, Data
 
 std::string Communicator::topology() const {
   group();
-  return format_topology(context_->setup().topology);
+  return format_topology(
+      context_->with_engine([this](engine::Engine&) { return context_->setup().topology; }));
 }
 
 std::vector<LinkCounters> Communicator::links() const {
@@ -287,7 +290,7 @@ std::vector<LinkCounters> Communicator::links() const {
   return context_->with_engine([&](engine::Engine& engine) {
     std::vector<LinkCounters> links;
     for (const channel::LinkEnd& port : engine.endpoint().links()) {
-      const LinkSpec& spec = setup.network->links[port.id];
+      const LinkSpec& spec = engine.endpoint().network().links[port.id];
       const int side = spec.side_of(setup.rank);
       const channel::LinkEnd::Counters& counted = port.counters;
       links.push_back({port.peer, spec.ports[side], spec.ports[1 - side],
@@ -303,7 +306,9 @@ std::vector<LinkCounters> Communicator::links() const {
 double Communicator::host_gbps() const {
   group();
   const runtime::Setup& setup = context_->setup();
-  return double(host_speed(setup.topology, setup.network->node_of[setup.rank])) / 1e9;
+  return context_->with_engine([&](engine::Engine&) {
+    return double(host_speed(setup.topology, setup.network->node_of[setup.rank])) / 1e9;
+  });
 }
 
 std::vector<int> Communicator::failed_ranks() const {

@@ -12,6 +12,8 @@ namespace meshccl {
 class Context final : public runtime::Context {
  public:
   using runtime::Context::Context;
+
+  std::optional<join::Resurvey> resurvey;  ///< It stops before the runtime does.
 };
 
 /// Starts the job's engine, and makes the group of all its ranks.

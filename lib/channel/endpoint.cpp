@@ -12,7 +12,7 @@ constexpr Millis kLinger{1'000}, kLingerIfNeeded{30'000};
 
 Endpoint::Endpoint(const Network& network, Rank self, transport::Connector& connector,
                    FrameHandler& handler, Timers timers, os::Log log)
-    : setup_{network, self, timers, std::move(log)},
+    : setup_{&network, self, timers, std::move(log)},
       handler_(handler),
       links_(setup_, connector, routes_, *this) {}
 
@@ -102,7 +102,7 @@ void Endpoint::act_on_changes() {
   }
   if (!routes_.has_changed()) return;
   const std::vector<Report> news = routes_.take_news();
-  for (Rank rank = 0; rank < setup_.network.ranks(); ++rank) relay_.send_reports(rank, news);
+  for (Rank rank = 0; rank < setup_.network->ranks(); ++rank) relay_.send_reports(rank, news);
   sender_.reroute();
 }
 
@@ -130,7 +130,7 @@ void Endpoint::lose(Rank rank, Fate fate, const std::string& cause) {
   receiver_.revoke([&](const Receiver::Placement& each) { return each.source == rank; });
   if (!routes_.has_left(rank) && !since_leaving_) {
     setup_.log(LogLevel::Warn,
-               fmt::format("rank {} on {} is {}: {}", rank, setup_.network.host_of[rank],
+               fmt::format("rank {} on {} is {}: {}", rank, setup_.network->host_of[rank],
                            fate == Fate::EvictedUs ? "lost" : "dead", cause));
     handler_.on_death(rank, cause);
   }
@@ -147,7 +147,7 @@ void Endpoint::tick(Millis elapsed) {
     if (end.link() != nullptr) tick_link(end, elapsed);
   }
   act_on_changes();
-  for (Rank rank = 0; rank < setup_.network.ranks(); ++rank) {
+  for (Rank rank = 0; rank < setup_.network->ranks(); ++rank) {
     if (rank != setup_.self && !routes_.is_dead(rank)) tick_peer(rank, elapsed);
   }
 }
@@ -182,9 +182,18 @@ void Endpoint::tick_peer(Rank rank, Millis elapsed) {
   }
 }
 
+void Endpoint::rewire(std::shared_ptr<const Network> network) {
+  setup_.network = network.get();
+  routes_.rewire(*network);
+  links_.add_new();
+  sender_.add_queues();
+  health_.count_links();
+  later_network_ = std::move(network);
+}
+
 void Endpoint::leave() {
   since_leaving_ = Millis{0};
-  for (Rank rank = 0; rank < setup_.network.ranks(); ++rank) send_acks(rank);
+  for (Rank rank = 0; rank < setup_.network->ranks(); ++rank) send_acks(rank);
   sender_.reroute();  // Its gap checks ask for the last acknowledgements.
   act_on_changes();
 }
@@ -196,7 +205,7 @@ bool Endpoint::may_stop() const {
   const Millis unused = std::min(leaving, relay_.idle());
   if (unused >= kLingerIfNeeded || poller_.connected_links() == 0) return true;
   if (sender_.is_mid_frame()) return false;
-  for (Rank rank = 0; rank < setup_.network.ranks(); ++rank) {
+  for (Rank rank = 0; rank < setup_.network->ranks(); ++rank) {
     if (routes_.has_left(rank) || routes_.is_dead(rank)) continue;
     return unused >= std::max(kLinger, 2 * setup_.timers.link_timeout) && !routes_.is_needed();
   }

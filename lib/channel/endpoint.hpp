@@ -72,6 +72,15 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
   /// Whether this rank, having left, is no longer needed.
   bool may_stop() const;
 
+  /// Changes to a later version of the network. Its new links are down until they pass a trial.
+  void rewire(std::shared_ptr<const Network> network);
+  /// While this is set, channels begin no bulk frame, so that the cables can be measured.
+  void hold_bulk(bool hold) { sender_.hold_bulk(hold); }
+  bool has_bulk_in_flight() const { return sender_.has_bulk_in_flight(); }
+
+  const Network& network() const { return *setup_.network; }
+  /// The latest that rewire() was given, or null.
+  const std::shared_ptr<const Network>& later_network() const { return later_network_; }
   const Routes& routes() const { return routes_; }
   std::span<const LinkEnd> links() const { return links_.ends(); }
   const Timers& timers() const { return setup_.timers; }
@@ -90,19 +99,20 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
   void tick_link(LinkEnd& end, Millis elapsed);
   void tick_peer(Rank rank, Millis elapsed);
 
-  const Setup setup_;
+  Setup setup_;
+  std::shared_ptr<const Network> later_network_;
   FrameHandler& handler_;
-  Routes routes_{setup_.network, setup_.self};
+  Routes routes_{*setup_.network, setup_.self};
   Links links_;
   Poller poller_;
-  Peers peers_{setup_.network.ranks(), setup_.timers};
+  Peers peers_{setup_.network->ranks(), setup_.timers};
   Receiver receiver_{setup_, routes_, handler_};
   Sender sender_{setup_, routes_, links_, receiver_};
   Relay relay_{setup_, routes_, links_, sender_};
   LinkHealth health_{setup_, routes_, links_, sender_};
   WorkerRound round_{sender_, receiver_, sender_.pool()};
 
-  std::vector<Fate> fates_ = std::vector<Fate>(setup_.network.ranks());
+  std::vector<Fate> fates_ = std::vector<Fate>(setup_.network->ranks());
   std::vector<Rank> evictors_;  ///< Their links are closed at the end of this poll.
   Workers* workers_ = nullptr;
   LinkEnd* reading_ = nullptr;     ///< This link's frames are being delivered.

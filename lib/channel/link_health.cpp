@@ -19,13 +19,14 @@ constexpr std::uint64_t kMostFillers = 320;
 static bool is_judged(const LinkEnd& end) { return !end.is_lossless(); }
 
 LinkHealth::LinkHealth(const Setup& setup, Routes& routes, Links& links, Sender& sender)
-    : setup_(setup),
-      routes_(routes),
-      links_(links),
-      sender_(sender),
-      users_(setup.network.resources.size()),
-      told_(links.ends().size()) {
-  for (const LinkSpec& link : setup.network.links) {
+    : setup_(setup), routes_(routes), links_(links), sender_(sender) {
+  count_links();
+}
+
+void LinkHealth::count_links() {
+  told_.resize(links_.ends().size());
+  users_.assign(setup_.network->resources.size(), 0);
+  for (const LinkSpec& link : setup_.network->links) {
     for (const auto& side : link.resources) {
       for (const ResourceId id : side) users_[id] += link.standby ? 0 : 1;
     }
@@ -33,10 +34,10 @@ LinkHealth::LinkHealth(const Setup& setup, Routes& routes, Links& links, Sender&
 }
 
 void LinkHealth::on_opened(LinkEnd& end) {
-  const LinkSpec& link = setup_.network.links[end.id];
+  const LinkSpec& link = setup_.network->links[end.id];
   double floor = kHighestFloor;
   for (const ResourceId id : link.resources[link.side_of(end.peer)]) {
-    const double share = double(setup_.network.resources[id].speed) / 8 / std::max(users_[id], 1);
+    const double share = double(setup_.network->resources[id].speed) / 8 / std::max(users_[id], 1);
     floor = std::min(floor, kSlowShare * share);
   }
   end.meter = BulkMeter(floor, Timers(end.patience() * setup_.timers.peer_timeout));
@@ -104,7 +105,7 @@ void LinkHealth::judge(LinkEnd& end, Millis elapsed, const std::function<void()>
     // A management network has no speed to keep, so it is only ever found stuck.
     links_.set_slow(end,
                     fmt::format("about {:.0f} of {:.0f} Mbit/s arrive", end.meter.rate() * 8e-6,
-                                double(setup_.network.links[end.id].speed) * 1e-6));
+                                double(setup_.network->links[end.id].speed) * 1e-6));
   }
 }
 

@@ -11,6 +11,8 @@ class LinkHealth {
  public:
   LinkHealth(const Setup& setup, Routes& routes, Links& links, Sender& sender);
 
+  /// Call it again when the network has changed.
+  void count_links();
   void on_opened(LinkEnd& end);
   /// Takes a LinkPing or a LinkPong.
   void take(LinkEnd& end, const FrameHeader& header);

@@ -16,15 +16,27 @@ std::size_t index_of_link(const Network& network, Rank rank, LinkId link) {
 Links::Links(const Setup& setup, transport::Connector& connector, Routes& routes,
              Listener& listener)
     : setup_(setup), connector_(connector), routes_(routes), listener_(listener) {
-  const std::vector<bool> first = links_to_connect_first(setup.network);
-  ends_to_.resize(setup.network.ranks());
-  lives_.resize(setup.network.links_of[setup.self].size());
-  ends_.reserve(lives_.size());
-  for (const LinkId id : setup.network.links_of[setup.self]) {
-    const LinkSpec& link = setup.network.links[id];
-    LinkEnd& end = ends_.emplace_back(ends_.size(), id, link.peer_of(setup.self), link.standby);
-    ends_to_[end.peer].push_back(&end);
+  const std::vector<bool> first = links_to_connect_first(*setup.network);
+  ends_to_.resize(setup.network->ranks());
+  ends_.reserve(setup.network->links_of[setup.self].size() + kMostAddedLinks);
+  for (const LinkId id : setup.network->links_of[setup.self]) {
+    const LinkEnd& end = add_end(id);
     if (first[id]) setup.self < end.peer ? dial(end) : enter(end, State::Awaited);
+  }
+}
+
+LinkEnd& Links::add_end(LinkId id) {
+  const LinkSpec& link = setup_.network->links[id];
+  LinkEnd& end = ends_.emplace_back(ends_.size(), id, link.peer_of(setup_.self), link.standby);
+  ends_to_[end.peer].push_back(&end);
+  lives_.emplace_back();
+  return end;
+}
+
+void Links::add_new() {
+  for (const LinkId id : std::span(setup_.network->links_of[setup_.self]).subspan(ends_.size())) {
+    enter(add_end(id), State::Down);
+    lives_.back().redial_delay = kFirstRedial;
   }
 }
 
@@ -65,7 +77,10 @@ bool Links::is_started() const {
 
 void Links::accept() {
   for (transport::Connection& connection : connector_.take()) {
-    LinkEnd& end = ends_[index_of_link(setup_.network, setup_.self, connection.id)];
+    // The connector learns of a new link just before this layer does. Its peer will dial again.
+    const std::size_t index = index_of_link(*setup_.network, setup_.self, connection.id);
+    if (index == ends_.size()) continue;
+    LinkEnd& end = ends_[index];
     if (routes_.is_dead(end.peer)) {
       turn_away(end, std::move(connection.link));
     } else if (connection.link) {
@@ -102,7 +117,8 @@ void Links::tick(Millis elapsed) {
       life.warned = false;
       setup_.log(LogLevel::Warn, describe(end) + " is back");
     }
-    if (life.state == State::Awaited && life.in_state > setup_.timers.peer_timeout) dial(end);
+    // Others route over an awaited link, so a dead peer must be found before they lose patience.
+    if (life.state == State::Awaited && life.in_state > setup_.timers.peer_timeout / 4) dial(end);
     if (life.state == State::Down && life.in_state >= life.redial_delay) dial(end);
   }
 }
@@ -205,9 +221,9 @@ void Links::close_all(Rank peer) {
 }
 
 std::string Links::describe(const LinkEnd& end) const {
-  const LinkSpec& link = setup_.network.links[end.id];
+  const LinkSpec& link = setup_.network->links[end.id];
   const auto name = [&](int side) {
-    const std::string& host = setup_.network.host_of[link.ranks[side]];
+    const std::string& host = setup_.network->host_of[link.ranks[side]];
     return link.ports[side].empty() ? host : host + ":" + link.ports[side];
   };
   const int side = link.side_of(setup_.self);

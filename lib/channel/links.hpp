@@ -37,6 +37,8 @@ class Links {
   /// Whether each link that is connected at start has been, or has failed.
   bool is_started() const;
 
+  /// Makes ends for the links that the network has gained. They begin as if they had failed.
+  void add_new();
   /// Takes new connections from the connector.
   void accept();
   void tick(Millis elapsed);
@@ -66,6 +68,7 @@ class Links {
     std::unique_ptr<transport::Link> turned_away;  ///< A dead rank has made this connection.
   };
 
+  LinkEnd& add_end(LinkId id);
   void enter(const LinkEnd& end, State state);
   void report(const LinkEnd& end);
   void dial(const LinkEnd& end);

@@ -22,7 +22,7 @@ class Receiver {
   };
 
   Receiver(const Setup& setup, const Routes& routes, FrameHandler& handler)
-      : self_(setup.self), routes_(routes), handler_(handler), sources_(setup.network.ranks()) {}
+      : self_(setup.self), routes_(routes), handler_(handler), sources_(setup.network->ranks()) {}
 
   /// Whether a routed frame is for this rank, and from another that lives.
   bool is_for_here(const FrameHeader& header) const {

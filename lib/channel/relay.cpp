@@ -3,9 +3,9 @@
 namespace meshccl::channel {
 
 void Relay::forward(Lane lane, FrameHeader header, const std::byte* payload, Rank from) {
-  if (header.destination == setup_.self || header.destination >= setup_.network.ranks()) return;
+  if (header.destination == setup_.self || header.destination >= setup_.network->ranks()) return;
   // Ranks whose pictures of the links differ can pass a frame back and forth.
-  if (header.hops >= setup_.network.ranks() + header.route.size()) return;
+  if (header.hops >= setup_.network->ranks() + header.route.size()) return;
   const std::size_t named = header.hops < header.route.size() ? header.route[header.hops] : 0;
   LinkEnd* end = named > 0 && named <= links_.ends().size() ? &links_.ends()[named - 1] : nullptr;
   if (end == nullptr || !routes_.usable(end->id)) {

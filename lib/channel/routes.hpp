@@ -28,7 +28,11 @@ class Routes {
 
   Routes(const Network& network, Rank self);
 
-  /// Ignores a report that is malformed or old. With `flood`, a new one is news.
+  /// Takes a later version of the network. Both ends of each new link count as having reported it
+  /// down.
+  void rewire(const Network& network);
+  /// Ignores a report that is malformed or old. With `flood`, a new one is news. One on a link that
+  /// this rank does not know yet is kept for rewire().
   void apply(const Report& report, bool flood = true);
   /// Records this rank's own view of one of its links.
   void set_link(LinkId link, LinkState state, bool flood = true);
@@ -76,9 +80,10 @@ class Routes {
     std::array<std::optional<planning::Group>, 2> graphs;  ///< With standby links, and without.
   };
   Paths& paths() const;
+  void record(const Report& report);
   void note_changed_link();
 
-  const Network& network_;
+  const Network* network_;
   const Rank self_;
   std::map<std::pair<std::uint32_t, std::uint32_t>, Report> latest_;  ///< By subject and side.
   std::vector<std::uint8_t> faults_;                                  ///< By link.

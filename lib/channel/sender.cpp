@@ -37,9 +37,13 @@ struct Channel {
 
 Sender::Sender(const Setup& setup, const Routes& routes, Links& links, Receiver& receiver)
     : setup_(setup), routes_(routes), links_(links), receiver_(receiver) {
-  channels_to_.resize(setup.network.ranks());
-  queues_.reserve(2 * links.ends().size());
-  for (LinkEnd& end : links.ends()) {
+  channels_to_.resize(setup.network->ranks());
+  queues_.reserve(2 * (links.ends().size() + kMostAddedLinks));
+  add_queues();
+}
+
+void Sender::add_queues() {
+  for (LinkEnd& end : links_.ends().subspan(queues_.size() / 2)) {
     for (const Lane lane : transport::kLanes) queues_.push_back({end, lane});
   }
 }
@@ -173,7 +177,9 @@ Channel* Sender::begin_next(Queue& queue) {
   const bool may_relay = relayed_bytes_ < kRelayBytes / channels_to_.size();
   Channel* best = nullptr;
   for (Channel* channel : queue.channels) {
-    if (!may_relay && channel->is_relayed_bulk() && !channel->next->offered) {
+    const bool must_wait =
+        channel->lane == Lane::Bulk && (holds_bulk_ || (!may_relay && !channel->direct));
+    if (must_wait && !channel->next->offered) {
       backlog_ = true;
     } else if (best == nullptr || order(channel) < order(best)) {
       best = channel;
@@ -279,12 +285,12 @@ bool Sender::choose_route(Channel& channel) {
   if (planned.empty() || !std::all_of(planned.begin(), planned.end(), is_usable)) {
     end = links_.toward(channel.peer);
   } else {
-    end = &links_.ends()[index_of_link(setup_.network, setup_.self, planned[0])];
+    end = &links_.ends()[index_of_link(*setup_.network, setup_.self, planned[0])];
     Rank at = end->peer;
     for (std::size_t hop = 1; hop < planned.size() && hop <= route.size(); ++hop) {
       route[hop - 1] =
-          static_cast<std::uint16_t>(index_of_link(setup_.network, at, planned[hop]) + 1);
-      at = setup_.network.links[planned[hop]].peer_of(at);
+          static_cast<std::uint16_t>(index_of_link(*setup_.network, at, planned[hop]) + 1);
+      at = setup_.network->links[planned[hop]].peer_of(at);
     }
   }
   Queue* const queue = end != nullptr ? &queue_of(*end, channel.lane) : nullptr;
@@ -342,6 +348,12 @@ void Sender::drop(Rank peer) {
 
 bool Sender::is_all_acknowledged() const {
   return std::all_of(channels_.begin(), channels_.end(), [](auto& c) { return c->frames.empty(); });
+}
+
+bool Sender::has_bulk_in_flight() const {
+  return std::any_of(channels_.begin(), channels_.end(), [](const auto& channel) {
+    return channel->lane == Lane::Bulk && channel->has_unacknowledged();
+  });
 }
 
 bool Sender::is_mid_frame() const {

@@ -56,6 +56,10 @@ class Sender {
   /// the link moves bytes.
   bool flush_bulk(LinkEnd& end, std::mutex& mutex);
 
+  /// Makes queues for the links that have none.
+  void add_queues();
+  void hold_bulk(bool hold) { holds_bulk_ = hold; }
+  bool has_bulk_in_flight() const;
   /// Drops what was sent once, and has the link's channels resend on its next connection.
   void on_closed(const LinkEnd& end);
   /// Gives each channel the best route that it has now.
@@ -120,7 +124,7 @@ class Sender {
   std::vector<std::vector<Channel*>> channels_to_;  ///< By rank, and then by Channel::id.
   std::uint64_t next_priority_ = 0;
   std::size_t relayed_bytes_ = 0;  ///< Of the unacknowledged bulk frames that cross a relay.
-  bool backlog_ = false, refused_ = false;
+  bool backlog_ = false, refused_ = false, holds_bulk_ = false;
 };
 
 }  // namespace meshccl::channel

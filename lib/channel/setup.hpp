@@ -26,8 +26,11 @@ struct Timers {
   Millis link_timeout = std::max(peer_timeout / 8, heartbeat);
 };
 
+/// This many links may be added to one rank's after the start. Room for them is set aside.
+inline constexpr std::size_t kMostAddedLinks = 256;
+
 struct Setup {
-  const Network& network;
+  const Network* network;  ///< Endpoint::rewire replaces it.
   Rank self;
   Timers timers = Timers{};
   os::Log log = {};

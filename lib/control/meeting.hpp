@@ -4,6 +4,7 @@
 #include <functional>
 #include <thread>
 
+#include "lib/control/gathering.hpp"
 #include "lib/control/messages.hpp"
 #include "lib/control/stream.hpp"
 #include "lib/os/log.hpp"
@@ -23,42 +24,20 @@ struct Invitation {
   std::vector<os::SocketAddress> addresses = {};
 };
 
-/// Work that must go on while a rank waits for the others.
-class Chore {
- public:
-  virtual void watch(os::Waiter& waiter) const = 0;
-  virtual void serve() = 0;
-
- protected:
-  ~Chore() = default;
-};
-
-/// Every call is collective, and throws if any rank has failed. One thread calls.
-class Meeting {
+class Meeting final : public Gathering {
  public:
   /// Returns once every rank has arrived. A `limit` of zero waits for ever.
   Meeting(const Invitation& invitation, std::chrono::milliseconds limit, const os::Log& log);
 
-  int rank() const { return rank_; }
-  int size() const { return size_; }
-  /// Known to the ranks of this job, and different for every job.
-  const Secret& job_key() const { return job_key_; }
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  const Secret& job_key() const override { return job_key_; }
   /// The two ends of the connection to the root; no address for the root's own rank.
   const os::SocketAddress& own_address() const { return own_address_; }
   const os::SocketAddress& root_address() const { return root_address_; }
   /// This rank's address as the root saw it. It differs if something between them translates.
   const os::IpAddress& seen_as() const { return seen_as_; }
 
-  /// Everyone's value, by rank.
-  template <class T>
-  std::vector<T> gather(const T& mine, Chore* chore = nullptr) {
-    std::vector<T> all;
-    for (const std::string& part : exchange(Note::Kind::Part, encode(mine), chore)) {
-      all.push_back(decode<T>(part));
-    }
-    return all;
-  }
-  void barrier(Chore* chore = nullptr) { exchange(Note::Kind::Part, {}, chore); }
   /// A barrier after which the root is gone.
   void finish();
   /// Not collective: tells the others why this rank gives up.
@@ -72,6 +51,9 @@ class Meeting {
     }
   };
 
+  std::vector<std::string> swap_parts(const std::string& mine, Chore* chore) override {
+    return exchange(Note::Kind::Part, mine, chore);
+  }
   void reach_root(const Invitation& invitation);
   std::vector<std::string> exchange(Note::Kind kind, const std::string& part, Chore* chore);
   Note await(Note::Kind kind, os::Deadline deadline, Chore* chore);

@@ -41,6 +41,7 @@ struct LinkClaim {
   std::uint64_t attempt = 0;  ///< The same on both lanes.
   std::uint8_t lane = 0;
   std::uint64_t epoch = 0;  ///< The link's latest connection that the caller knows of.
+  std::uint8_t medium = 0;  ///< The ends may differ on it for a moment, after a port has changed.
 };
 
 /// The lower rank's answer once it has every connection of an attempt.
@@ -59,7 +60,7 @@ void fields(Codec& codec, Note& value) {
 }
 template <class Codec>
 void fields(Codec& codec, LinkClaim& value) {
-  codec(value.link, value.rank, value.attempt, value.lane, value.epoch);
+  codec(value.link, value.rank, value.attempt, value.lane, value.epoch, value.medium);
 }
 template <class Codec>
 void fields(Codec& codec, LinkRuling& value) {

@@ -57,18 +57,6 @@ os::IpAddress management_address(const Host& host, const std::vector<RankCard>& 
   return os::IpAddress::loopback();
 }
 
-bool could_be_port(const os::Interface& candidate, const control::Settings& settings) {
-  const auto matches = [&](const std::string& pattern) {
-    return ::fnmatch(pattern.c_str(), candidate.name.c_str(), 0) == 0;
-  };
-  // Virtual devices with no address abound on hosts that run containers.
-  return !candidate.loopback && !candidate.tunnel && candidate.master.empty() &&
-         candidate.kind != "ifb" &&
-         (candidate.kind.empty() || candidate.kind == "veth" || candidate.kind == "ipoib" ||
-          !candidate.addresses.empty()) &&
-         std::none_of(settings.ignore.begin(), settings.ignore.end(), matches);
-}
-
 // A device that only carries an addressed VLAN is no second cable, whatever its link-local address.
 bool only_carries_vlan(const os::Interface& device, const std::vector<os::Interface>& all,
                        const control::Settings& settings) {
@@ -195,6 +183,18 @@ std::vector<std::string> term_names() {
 }
 
 }  // namespace
+
+bool could_be_port(const os::Interface& candidate, const control::Settings& settings) {
+  const auto matches = [&](const std::string& pattern) {
+    return ::fnmatch(pattern.c_str(), candidate.name.c_str(), 0) == 0;
+  };
+  // Virtual devices with no address abound on hosts that run containers.
+  return !candidate.loopback && !candidate.tunnel && candidate.master.empty() &&
+         candidate.kind != "ifb" &&
+         (candidate.kind.empty() || candidate.kind == "veth" || candidate.kind == "ipoib" ||
+          !candidate.addresses.empty()) &&
+         std::none_of(settings.ignore.begin(), settings.ignore.end(), matches);
+}
 
 RankCard describe_rank(const control::Meeting& meeting, const control::Settings& settings,
                        const std::string& wiring) {

@@ -6,6 +6,7 @@
 #include "lib/control/meeting.hpp"
 #include "lib/control/settings.hpp"
 #include "lib/discovery/survey.hpp"
+#include "lib/os/host.hpp"
 #include "lib/transport/rdma.hpp"
 
 namespace meshccl::discovery {
@@ -45,6 +46,9 @@ void fields(Codec& codec, HostCard& value) {
   codec(host.buses, host.management_device, host.probe_port, host.binds_to_devices,
         host.lockable_bytes, host.rdma_trouble, value.ports, value.seat_buses);
 }
+
+/// Whether a cable to another host might end at this device, and the settings allow its use.
+bool could_be_port(const os::Interface& candidate, const control::Settings& settings);
 
 /// `wiring` identifies the contents of MESHCCL_TOPOLOGY.
 RankCard describe_rank(const control::Meeting& meeting, const control::Settings& settings,

@@ -8,8 +8,9 @@
 
 namespace meshccl::discovery {
 
-Detection detect(control::Meeting& meeting, const control::Settings& settings,
-                 const DetectionRequest& request, const os::Log& log) {
+static Detection survey_hosts(control::Gathering& meeting, const std::vector<RankCard>& cards,
+                              const control::Settings& settings, bool local_ports, Depth depth,
+                              const os::Log& log) {
   auto start = std::chrono::steady_clock::now();
   const auto done = [&](const char* stage) {
     const auto now = std::chrono::steady_clock::now();
@@ -17,26 +18,31 @@ Detection detect(control::Meeting& meeting, const control::Settings& settings,
     if (meeting.rank() == 0)
       log(LogLevel::Debug, fmt::format("{} took {:.3f} s", stage, took.count()));
   };
-  const std::vector<RankCard> cards =
-      meeting.gather(describe_rank(meeting, settings, request.wiring));
-  check_agreement(cards);
   Survey survey = seat_ranks(cards);
   const Host& host = survey.hosts[survey.host_of[meeting.rank()]];
   const bool several_hosts = survey.hosts.size() > 1;
   LocalHost local;
   if (host.leader() == meeting.rank()) {
-    local = inspect_host(host, cards, settings,
-                         several_hosts || request.local_ports ||
-                             settings.transport == control::TransportKind::Verbs);
+    local = inspect_host(
+        host, cards, settings,
+        several_hosts || local_ports || settings.transport == control::TransportKind::Verbs);
   }
   Prober prober(several_hosts ? local.card.ports : std::vector<Port>{}, meeting.job_key());
   local.card.host.probe_port = prober.udp_port();
-  add_host_cards(survey, meeting.gather(local.card));
+  std::vector<HostCard> host_cards = meeting.gather(local.card);
+  for (const Host& each : survey.hosts) {
+    if (meeting.is_present(each.leader())) continue;
+    host_cards[each.leader()].seat_buses.assign(each.seats.size(), kNoBus);
+  }
+  add_host_cards(survey, std::move(host_cards));
   done("listing the hosts' ports");
-  if (several_hosts && settings.transport != control::TransportKind::Shm) {
+  const bool probes = several_hosts && settings.transport != control::TransportKind::Shm;
+  if (probes) {
     prober.attach(survey, survey.host_of[meeting.rank()]);
     find_segments(meeting, prober, survey);
     done("finding the cables");
+  }
+  if (probes && depth == Depth::Speeds) {
     measure_paths(meeting, prober, survey);
     done("measuring latency and MTU");
     measure_speeds(meeting, prober, survey);
@@ -44,7 +50,20 @@ Detection detect(control::Meeting& meeting, const control::Settings& settings,
     check_rdma(meeting, local.rdma.get(), survey);
     done("trying RDMA");
   }
-  return {std::move(survey), std::move(local.rdma)};
+  return {cards, std::move(survey), std::move(local.rdma)};
+}
+
+Detection detect(control::Meeting& meeting, const control::Settings& settings,
+                 const DetectionRequest& request, const os::Log& log) {
+  const std::vector<RankCard> cards =
+      meeting.gather(describe_rank(meeting, settings, request.wiring));
+  check_agreement(cards);
+  return survey_hosts(meeting, cards, settings, request.local_ports, Depth::Speeds, log);
+}
+
+Survey detect_again(control::Gathering& meeting, const std::vector<RankCard>& cards,
+                    const control::Settings& settings, Depth depth, const os::Log& log) {
+  return survey_hosts(meeting, cards, settings, true, depth, log).survey;
 }
 
 }  // namespace meshccl::discovery

@@ -11,6 +11,7 @@ struct DetectionRequest {
 };
 
 struct Detection {
+  std::vector<RankCard> cards;
   Survey survey;
   std::shared_ptr<transport::RdmaTransport>
       rdma;  ///< Loaded on the lowest rank of a host, if at all.
@@ -19,5 +20,13 @@ struct Detection {
 /// Collective.
 Detection detect(control::Meeting& meeting, const control::Settings& settings,
                  const DetectionRequest& request, const os::Log& log);
+
+enum class Depth : std::uint8_t {
+  Cables,  ///< It sends a few small probes, which disturb no other traffic.
+  Speeds,  ///< It also measures, and tries RDMA. The cables must be idle.
+};
+/// Collective, in a running job on several hosts. A host whose lowest rank is absent has no ports.
+Survey detect_again(control::Gathering& meeting, const std::vector<RankCard>& cards,
+                    const control::Settings& settings, Depth depth, const os::Log& log);
 
 }  // namespace meshccl::discovery

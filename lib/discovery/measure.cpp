@@ -22,7 +22,7 @@ std::vector<Flow> flows_with_addresses(const Survey& survey) {
 
 // `mine` has a value for each trial, though only this host's count; the result has everyone's.
 template <class T>
-std::vector<T> share_readings(control::Meeting& meeting, Prober& prober, const Survey& survey,
+std::vector<T> share_readings(control::Gathering& meeting, Prober& prober, const Survey& survey,
                               const std::vector<Trial>& trials, std::vector<T> mine) {
   const auto sender_of = [&](const Trial& trial) {
     return survey.hosts[survey.ports[trial.front().from].host].leader();
@@ -50,7 +50,7 @@ std::vector<Trial> one_by_one(const std::vector<Flow>& flows) {
 
 class SpeedSurvey {
  public:
-  SpeedSurvey(control::Meeting& meeting, Prober& prober, Survey& survey)
+  SpeedSurvey(control::Gathering& meeting, Prober& prober, Survey& survey)
       : meeting_(meeting),
         prober_(prober),
         survey_(survey),
@@ -191,7 +191,7 @@ class SpeedSurvey {
     return trial;
   }
 
-  control::Meeting& meeting_;
+  control::Gathering& meeting_;
   Prober& prober_;
   Survey& survey_;
   Gauge gauge_;
@@ -200,7 +200,7 @@ class SpeedSurvey {
 
 }  // namespace
 
-void measure_paths(control::Meeting& meeting, Prober& prober, Survey& survey) {
+void measure_paths(control::Gathering& meeting, Prober& prober, Survey& survey) {
   const std::vector<Flow> flows = flows_with_addresses(survey);
   Gauge gauge(prober, survey);
   std::vector<PathReading> readings(flows.size());
@@ -223,7 +223,7 @@ void measure_paths(control::Meeting& meeting, Prober& prober, Survey& survey) {
   }
 }
 
-void measure_speeds(control::Meeting& meeting, Prober& prober, Survey& survey) {
+void measure_speeds(control::Gathering& meeting, Prober& prober, Survey& survey) {
   SpeedSurvey speeds(meeting, prober, survey);
   speeds.measure_ports();
   speeds.measure_caps();

@@ -6,8 +6,8 @@
 namespace meshccl::discovery {
 
 /// Latencies, and the packet size that really passes.
-void measure_paths(control::Meeting& meeting, Prober& prober, Survey& survey);
+void measure_paths(control::Gathering& meeting, Prober& prober, Survey& survey);
 /// Each port's speed, then each host's cap.
-void measure_speeds(control::Meeting& meeting, Prober& prober, Survey& survey);
+void measure_speeds(control::Gathering& meeting, Prober& prober, Survey& survey);
 
 }  // namespace meshccl::discovery

@@ -62,7 +62,7 @@ std::vector<Flow> rdma_flows(const Survey& survey) {
 
 class RdmaChecker {
  public:
-  RdmaChecker(control::Meeting& meeting, transport::RdmaTransport* rdma, Survey& survey)
+  RdmaChecker(control::Gathering& meeting, transport::RdmaTransport* rdma, Survey& survey)
       : meeting_(meeting), rdma_(rdma), survey_(survey) {}
 
   /// Returns the flows that worked.
@@ -231,7 +231,7 @@ class RdmaChecker {
     return works;
   }
 
-  control::Meeting& meeting_;
+  control::Gathering& meeting_;
   transport::RdmaTransport* rdma_;
   Survey& survey_;
   bool rehearsed_ = false;
@@ -266,7 +266,7 @@ void apply_rdma_readings(Survey& survey) {
   }
 }
 
-void check_rdma(control::Meeting& meeting, transport::RdmaTransport* rdma, Survey& survey) {
+void check_rdma(control::Gathering& meeting, transport::RdmaTransport* rdma, Survey& survey) {
   RdmaChecker checker(meeting, rdma, survey);
   checker.try_flows(rdma_flows(survey), kRdmaTrialLimit);
   checker.find_infiniband();

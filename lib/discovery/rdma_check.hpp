@@ -12,7 +12,7 @@ transport::EndpointRequest endpoint_on(const Port& port, os::IpAddress address);
 
 /// Collective. Tries a link over every cable that has RDMA at both ends, and finds the segments of
 /// InfiniBand ports that have no IP address. `rdma` is set on the lowest rank of a host.
-void check_rdma(control::Meeting& meeting, transport::RdmaTransport* rdma, Survey& survey);
+void check_rdma(control::Gathering& meeting, transport::RdmaTransport* rdma, Survey& survey);
 /// The last part of that: where a speed read over UDP and one read over RDMA disagree, the second
 /// stands.
 void apply_rdma_readings(Survey& survey);

@@ -49,7 +49,7 @@ bool send_batch(Prober& prober, PortScan& scan) {
   return again;
 }
 
-void scan_ports(control::Meeting& meeting, Prober& prober, std::vector<PortScan> scans) {
+void scan_ports(control::Gathering& meeting, Prober& prober, std::vector<PortScan> scans) {
   const auto is_answered = [&](const PortScan& scan) { return prober.echoes(scan.port).count > 0; };
   for (;;) {
     prober.serve();
@@ -71,7 +71,7 @@ void scan_ports(control::Meeting& meeting, Prober& prober, std::vector<PortScan>
   }
 }
 
-void share_sightings(control::Meeting& meeting, Prober& prober, Survey& survey) {
+void share_sightings(control::Gathering& meeting, Prober& prober, Survey& survey) {
   const std::vector<Sighting> mine(prober.sightings().begin(), prober.sightings().end());
   std::vector<std::array<PortId, 2>> pairs;
   for (const std::vector<Sighting>& list : meeting.gather(mine, &prober)) {
@@ -133,7 +133,7 @@ std::vector<Aim> candidates_of(const Survey& survey, PortId id, bool scoped) {
   return aims;
 }
 
-void find_segments(control::Meeting& meeting, Prober& prober, Survey& survey) {
+void find_segments(control::Gathering& meeting, Prober& prober, Survey& survey) {
   // The addresses that somebody configured go first. Link-local IPv6 then saves a port that has
   // none, or whose cable is not where its subnet expects. Last come ends that share no subnet.
   enum class Pass { Subnets, LinkLocal, Unclaimed };

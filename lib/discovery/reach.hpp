@@ -10,6 +10,6 @@ namespace meshccl::discovery {
 std::vector<Aim> candidates_of(const Survey& survey, PortId port, bool scoped);
 
 /// Collective. Fills in the segments.
-void find_segments(control::Meeting& meeting, Prober& prober, Survey& survey);
+void find_segments(control::Gathering& meeting, Prober& prober, Survey& survey);
 
 }  // namespace meshccl::discovery

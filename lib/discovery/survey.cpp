@@ -55,9 +55,9 @@ bool Survey::is_management(PortId port) const {
   return ports[port].name == hosts[ports[port].host].management_device;
 }
 
-PortId Survey::management_port(int host) const {
+PortId Survey::port_named(int host, const std::string& name) const {
   for (const PortId port : hosts[host].ports) {
-    if (is_management(port)) return port;
+    if (ports[port].name == name) return port;
   }
   return kNoPort;
 }

@@ -110,7 +110,9 @@ struct Survey {
   std::string label(PortId port) const;
   bool has_address(int host, const os::IpAddress& address) const;
   bool is_management(PortId port) const;
-  PortId management_port(int host) const;
+  /// kNoPort if the host has none of that name.
+  PortId port_named(int host, const std::string& name) const;
+  PortId management_port(int host) const { return port_named(host, hosts[host].management_device); }
   /// The segment's ports, in one list for each host.
   std::vector<std::vector<PortId>> ports_by_host(const Segment& segment) const;
   /// Two hosts, each with one physical port on it.

@@ -65,6 +65,7 @@ struct Failure {
 struct Proposal {
   static constexpr std::uint8_t kKind = Data::kKind + 6;
   GroupId group;
+  std::uint64_t version = 0;  ///< Of the network. A member that has another one declines.
 };
 struct Vote {
   static constexpr std::uint8_t kKind = Data::kKind + 7;

@@ -13,11 +13,12 @@ Group::Group(Members members, Millis call_timeout, const EngineSetup& setup, Act
       outstanding_(activity),
       agreement_(
           members_,
-          [this, &setup, &plan_requests](std::vector<LinkId> down) {
+          [this, &setup, &plan_requests](PlanAgreement::Wiring wiring) {
             PlannerOptions options = setup.planning;
-            options.down = std::move(down);
+            options.down = std::move(wiring.down);
             options.only_member = rank();
-            return std::make_shared<PlanCache>(members_, setup.network, options, plan_requests);
+            return std::make_shared<PlanCache>(
+                members_, wiring.network ? wiring.network : setup.network, options, plan_requests);
           },
           log_),
       calls_(members_, agreement_, outstanding_, activity, scratch),

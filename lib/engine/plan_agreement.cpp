@@ -28,7 +28,8 @@ void PlanAgreement::lead(Millis elapsed, std::uint64_t next_call) {
   std::vector<LinkId> down = endpoint.routes().down();
   // Failed links past what one frame can list are gone round without being planned round.
   down.resize(std::min(down.size(), transport::kMaxPayloadBytes / sizeof(LinkId)));
-  if (others.empty() || down == newest()->down()) {
+  const std::size_t version = endpoint.network().version();
+  if (others.empty() || (down == newest()->down() && version == newest()->network_version())) {
     // One event may change several links, so a proposal waits for the reports to settle.
     until_proposal_ = 2 * endpoint.timers().tick;
     return;
@@ -38,9 +39,10 @@ void PlanAgreement::lead(Millis elapsed, std::uint64_t next_call) {
   for (const Rank rank : others) {
     if (is_away(rank) || endpoint.routes().next_rank(rank) == channel::Routes::kNoRank) return;
   }
-  round_ = Round{std::move(down), next_call};
+  round_ = Round{{std::move(down), endpoint.later_network()}, next_call};
   for (int member = 1; member < members_.size(); ++member) {
-    members_.send(member, Proposal{members_.id()}, std::as_bytes(std::span(round_->down)));
+    members_.send(member, Proposal{members_.id(), version},
+                  std::as_bytes(std::span(round_->wiring.down)));
   }
 }
 
@@ -56,12 +58,16 @@ void PlanAgreement::deliver(const FrameHeader& header, int member, const std::by
   if (member != 0) members_.refuse_frame(member);
   if (header.kind == Decision::kKind) return conclude(fields_of<Decision>(header).from_call);
 
+  const channel::Endpoint& endpoint = members_.endpoint();
+  if (fields_of<Proposal>(header).version != endpoint.network().version()) {
+    return members_.send(0, Vote{members_.id(), kNoCall});
+  }
   std::vector<LinkId> down(header.length / sizeof(LinkId));
   if (!down.empty()) std::memcpy(down.data(), payload, down.size() * sizeof(LinkId));
   for (const LinkId id : down) {
-    if (id >= members_.network().links.size()) members_.refuse_frame(member);
+    if (id >= endpoint.network().links.size()) members_.refuse_frame(member);
   }
-  round_ = Round{std::move(down)};
+  round_ = Round{{std::move(down), endpoint.later_network()}};
   members_.send(0, Vote{members_.id(), next_call});
 }
 
@@ -80,8 +86,8 @@ void PlanAgreement::conclude(std::uint64_t from_call) {
   if (round_ && from_call != kNoCall) {
     log_(members_.self() == 0 ? LogLevel::Info : LogLevel::Debug,
          fmt::format("a communicator of {} ranks plans round {} failed links from call {}",
-                     members_.size(), round_->down.size(), from_call + 1));
-    upcoming_[from_call] = make_plans_(std::move(round_->down));
+                     members_.size(), round_->wiring.down.size(), from_call + 1));
+    upcoming_[from_call] = make_plans_(std::move(round_->wiring));
   }
   round_.reset();
 }

@@ -1,9 +1,10 @@
 // Makes the members of a group change to new plans at the same call.
 //
-// Member 0 leads. When the set of failed links changes, it proposes that set. Each member votes
-// with the number of its first call that has no plan yet, and holds that call back. The leader then
-// announces the highest such number, from which the new plans hold. This needs no caller, so it
-// takes one round trip whatever the callers do. Until then the old plans run on rerouted channels.
+// Member 0 leads. When the network or its set of failed links changes, it proposes both. Each
+// member votes with the number of its first call that has no plan yet, and holds that call back.
+// The leader then announces the highest such number, from which the new plans hold. This needs no
+// caller, so it takes one round trip whatever the callers do. Until then the old plans run on
+// rerouted channels.
 #pragma once
 
 #include "lib/engine/plan_cache.hpp"
@@ -13,7 +14,12 @@ namespace meshccl::engine {
 
 class PlanAgreement {
  public:
-  using MakePlans = std::function<std::shared_ptr<PlanCache>(std::vector<LinkId> down)>;
+  /// What plans are made for. With no network, it is the one that the job began with.
+  struct Wiring {
+    std::vector<LinkId> down;
+    std::shared_ptr<const Network> network = {};
+  };
+  using MakePlans = std::function<std::shared_ptr<PlanCache>(Wiring)>;
 
   PlanAgreement(Members& members, MakePlans make_plans, const os::Log& log);
 
@@ -40,7 +46,7 @@ class PlanAgreement {
  private:
   /// A proposal that awaits its decision. Only the leader counts votes.
   struct Round {
-    std::vector<LinkId> down;
+    Wiring wiring;
     std::uint64_t from_call = 0;
     int votes = 0;
   };

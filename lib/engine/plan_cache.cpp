@@ -21,6 +21,7 @@ PlanCache::PlanCache(const Members& members, std::shared_ptr<const Network> netw
     : members_(members),
       self_(members.self()),
       down_(options.down),
+      network_version_(network->version()),
       requests_(requests),
       planner_(std::move(network), members.ranks(), std::move(options)) {}
 

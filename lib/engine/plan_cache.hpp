@@ -43,6 +43,7 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
 
   /// The links that these plans avoid.
   const std::vector<LinkId>& down() const { return down_; }
+  std::size_t network_version() const { return network_version_; }
 
   /// The pointer is null until the request that the first lookup leaves has been solved and added.
   const std::shared_ptr<const ResolvedProgram>& program(const Arguments& arguments) {
@@ -64,6 +65,7 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
   const Members& members_;
   const int self_;
   const std::vector<LinkId> down_;
+  const std::size_t network_version_;
   PlanRequests& requests_;
   std::mutex planner_mutex_;
   Planner planner_;

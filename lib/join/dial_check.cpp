@@ -45,7 +45,8 @@ void check_dialling(control::Meeting& meeting, const control::Settings& settings
   const Network network = build_network(wiring.topology);
   const PathFinder finder(survey, wiring, network, settings);
   ConnectorSetup setup{meeting.rank(), meeting.job_key()};
-  finder.find_paths(setup, meeting.gather(finder.listen(setup)));
+  const std::vector<LinkId>& links = network.links_of[setup.rank];
+  finder.find_paths(setup, links, meeting.gather(finder.listen(setup, links)));
 
   // On a large switch, the next host stands for all.
   const std::vector<bool> first = links_to_connect_first(network);

@@ -9,6 +9,7 @@
 #include "algorithms/planner.hpp"
 #include "lib/control/meeting.hpp"
 #include "lib/control/settings.hpp"
+#include "lib/join/resurvey.hpp"
 #include "lib/os/log.hpp"
 #include "lib/transport/connector.hpp"
 
@@ -29,7 +30,8 @@ struct Job {
   std::unique_ptr<transport::Connector> connector;
   /// Set if the management network must carry data although this far faster port has a cable.
   std::string idle_port = {};
-  std::vector<int> slow_cables = {};  ///< On rank 0: those that detection has warned of.
+  std::vector<int> slow_cables = {};             ///< On rank 0: those that detection has warned of.
+  std::optional<Resurvey::Start> resurvey = {};  ///< A job on one host has none.
 };
 
 /// Collective over the job. A failure on one rank is an Error on all that have arrived.

@@ -60,7 +60,7 @@ std::vector<std::string> ports_of(const ConnectorSetup& setup) {
   return ports;
 }
 
-class LinkConnector final : public transport::Connector {
+class LinkConnector final : public UpdatableConnector {
  public:
   explicit LinkConnector(ConnectorSetup setup)
       : setup_(std::move(setup)),
@@ -80,10 +80,11 @@ class LinkConnector final : public transport::Connector {
   }
 
   void dial(LinkId id) override {
+    std::unique_lock lock(mutex_);
     if (setup_.paths.count(id) == 0) {
+      lock.unlock();
       return publish({id, nullptr, fmt::format("link {} is not one of this rank's", id)});
     }
-    const std::lock_guard lock(mutex_);
     const auto is_it = [&](const transport::Connection& each) {
       return each.id == id && each.link;
     };
@@ -107,7 +108,16 @@ class LinkConnector final : public transport::Connector {
   }
 
   std::shared_ptr<void> register_memory(void* data, std::size_t bytes) override {
-    return setup_.rdma ? setup_.rdma->register_memory(data, bytes) : nullptr;
+    std::unique_lock lock(mutex_);
+    const std::shared_ptr<transport::RdmaTransport> rdma = setup_.rdma;
+    lock.unlock();
+    return rdma ? rdma->register_memory(data, bytes) : nullptr;
+  }
+
+  void update(ConnectorSetup changes) override {
+    const std::lock_guard lock(mutex_);
+    updates_.push_back(std::move(changes));
+    waker_.wake();
   }
 
  private:
@@ -150,6 +160,7 @@ class LinkConnector final : public transport::Connector {
   void step() {
     waker_.clear();
     for (const PortWatch::Change& change : ports_.take_changes()) act_on(change);
+    for (ConnectorSetup& changes : take_updates()) apply(changes);
     collect_builders();
     for (control::Admission& admission : gate_.advance()) admit(std::move(admission));
     start_dials();
@@ -168,6 +179,29 @@ class LinkConnector final : public transport::Connector {
       waiter.until(is_connecting(attempt) ? attempt.connect_by : attempt.finish_by);
     }
     if (!stopping_) waiter.wait();
+  }
+
+  std::vector<ConnectorSetup> take_updates() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(updates_, {});
+  }
+
+  void apply(ConnectorSetup& changes) {
+    for (os::Descriptor& listener : changes.listeners) gate_.listen_on(std::move(listener));
+    setup_.listener_on.merge(changes.listener_on);
+    ports_.add(ports_of(changes));
+    for (const auto& [id, path] : changes.paths) {
+      if (!setup_.paths.contains(id) || path_of(id).medium == path.medium) continue;
+      attempts_.remove_if([id = id](const LinkAttempt& attempt) { return attempt.id == id; });
+      const std::string news = path.medium == Medium::Rdma ? "RDMA now works" : "RDMA has failed";
+      setup_.log(LogLevel::Warn,
+                 fmt::format("{} to {}, so that link changes to {}", news, path.name,
+                             path.medium == Medium::Rdma ? "it" : "TCP; run `meshccl doctor`"));
+      publish({id, nullptr, "it is changing its transport", false, true});
+    }
+    const std::lock_guard lock(mutex_);
+    for (auto& [id, path] : changes.paths) setup_.paths[id] = std::move(path);
+    setup_.rdma = changes.rdma;
   }
 
   void act_on(const PortWatch::Change& change) {
@@ -209,8 +243,9 @@ class LinkConnector final : public transport::Connector {
           LinkAttempt{id, ++attempts_made_, true, epochs_[id], os::deadline_in(connect_limit()),
                       os::deadline_in(finish_limit())});
       for (std::size_t lane = 0; lane < lanes_of(id); ++lane) {
-        const std::string claim = control::encode(control::LinkClaim{
-            id, setup_.rank, attempt.number, static_cast<std::uint8_t>(lane), attempt.known_epoch});
+        const std::string claim = control::encode(
+            control::LinkClaim{id, setup_.rank, attempt.number, static_cast<std::uint8_t>(lane),
+                               attempt.known_epoch, static_cast<std::uint8_t>(path.medium)});
         attempt.callers.emplace_back(path.medium == Medium::Shm ? os::connect_local(path.local_tag)
                                                                 : os::connect_tcp(path.route),
                                      setup_.key, claim);
@@ -221,7 +256,7 @@ class LinkConnector final : public transport::Connector {
   void admit(control::Admission admission) {
     const auto claim = control::decode<control::LinkClaim>(admission.claim);
     if (setup_.paths.count(claim.link) == 0 || path_of(claim.link).peer != claim.rank ||
-        claim.lane >= lanes_of(claim.link)) {
+        Medium{claim.medium} != path_of(claim.link).medium || claim.lane >= lanes_of(claim.link)) {
       return;
     }
     auto attempt = std::find_if(attempts_.begin(), attempts_.end(), [&](const LinkAttempt& each) {
@@ -338,10 +373,10 @@ class LinkConnector final : public transport::Connector {
     builder.id = builder.result.id = id;
     builder.epoch = epochs_[id];
     builder.interrupter = os::copy_socket(stream.descriptor());
-    builder.thread = std::thread([this, &builder, stream = std::move(stream)]() mutable {
-      const LinkPath& path = path_of(builder.id);
+    builder.thread = std::thread([this, &builder, stream = std::move(stream), path = path_of(id),
+                                  setup = setup_.without_links()]() mutable {
       try {
-        builder.result.link = set_up_link(setup_, path, std::move(stream));
+        builder.result.link = set_up_link(setup, path, std::move(stream));
       } catch (const std::exception& error) {
         builder.result.error = fmt::format("cannot connect to {}: {}", path.name, error.what());
       }
@@ -360,13 +395,14 @@ class LinkConnector final : public transport::Connector {
     });
   }
 
-  ConnectorSetup setup_;
+  ConnectorSetup setup_;  ///< Only the thread changes it: its paths and transport, under mutex_.
   os::Waker waker_;
   std::atomic<bool> stopping_ = false;
 
   std::mutex mutex_;
   std::set<LinkId> wanted_;  ///< Dialled and not yet answered.
   std::vector<transport::Connection> ready_;
+  std::vector<ConnectorSetup> updates_;
   std::mutex notify_mutex_;
   std::function<void()> notify_;
 
@@ -383,7 +419,7 @@ class LinkConnector final : public transport::Connector {
 
 }  // namespace
 
-std::unique_ptr<transport::Connector> start_connector(ConnectorSetup setup) {
+std::unique_ptr<UpdatableConnector> start_connector(ConnectorSetup setup) {
   return std::make_unique<LinkConnector>(std::move(setup));
 }
 

@@ -1,6 +1,7 @@
 // The Connector: it listens and dials on a thread of its own, and every connection is proved.
 #pragma once
 
+#include <algorithm>
 #include <map>
 
 #include "lib/control/secret.hpp"
@@ -37,8 +38,26 @@ struct ConnectorSetup {
   std::map<std::string, int> listener_on = {};  ///< Which of those is bound to each device.
   std::unique_ptr<os::LocalListener> local_listener = {};
   std::shared_ptr<transport::RdmaTransport> rdma = {};  ///< Null if no link needs it.
+  /// The TCP port of every listener so far, by its device; "" for the one that is bound to none.
+  std::map<std::string, std::uint16_t> tcp_ports = {};
+
+  bool uses(Medium medium) const {
+    return std::any_of(paths.begin(), paths.end(),
+                       [&](const auto& entry) { return entry.second.medium == medium; });
+  }
+  /// A copy with no paths and no listeners.
+  ConnectorSetup without_links() const {
+    return {rank, key, ranks, local_ranks, log, {}, {}, {}, {}, rdma, tcp_ports};
+  }
 };
 
-std::unique_ptr<transport::Connector> start_connector(ConnectorSetup setup);
+class UpdatableConnector : public transport::Connector {
+ public:
+  /// Takes on further listeners, and paths that are new or replace those of the same links. A link
+  /// that is connected stays so, unless its medium changes.
+  virtual void update(ConnectorSetup changes) = 0;
+};
+
+std::unique_ptr<UpdatableConnector> start_connector(ConnectorSetup setup);
 
 }  // namespace meshccl::join

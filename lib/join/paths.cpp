@@ -17,8 +17,9 @@ std::string local_tag_of(const control::Secret& key, Rank rank) {
   return fmt::format("{:016x}-{}", control::short_digest("socket name", key), rank);
 }
 
-std::uint16_t add_listener(ConnectorSetup& setup, const os::IpAddress& ip,
+std::uint16_t listener_for(ConnectorSetup& setup, const os::IpAddress& ip,
                            const std::string& device) {
+  if (setup.tcp_ports.contains(device)) return setup.tcp_ports[device];
   os::Descriptor listener = os::listen_tcp({ip}, device);
   if (!listener) {
     throw Error(ErrorCode::System,
@@ -27,7 +28,7 @@ std::uint16_t add_listener(ConnectorSetup& setup, const os::IpAddress& ip,
   }
   if (!device.empty()) setup.listener_on[device] = listener.get();
   setup.listeners.push_back(std::move(listener));
-  return os::local_address(setup.listeners.back().get()).port;
+  return setup.tcp_ports[device] = os::local_address(setup.listeners.back().get()).port;
 }
 
 }  // namespace
@@ -37,6 +38,13 @@ discovery::PortId PathFinder::port_at(const LinkSpec& link, int side) const {
   const bool first =
       wiring_.topology.cables[cable].ends[0].node == network_.node_of[link.ranks[side]];
   return wiring_.ends[cable].ports[first ? 0 : 1];
+}
+
+bool PathFinder::is_cabled(const LinkSpec& link) const {
+  if (link.is_local()) return false;
+  const discovery::PortId a = port_at(link, 0), b = port_at(link, 1);
+  return a != discovery::kNoPort && b != discovery::kNoPort &&
+         survey_.ports[a].segment == survey_.ports[b].segment;
 }
 
 PathFinder::Way PathFinder::way_of(const LinkSpec& link) const {
@@ -83,13 +91,13 @@ Carrier PathFinder::carrier() const {
   return uses(Medium::Rdma) ? Carrier::Rdma : Carrier::SharedMemory;
 }
 
-Listening PathFinder::listen(ConnectorSetup& setup) const {
+Listening PathFinder::listen(ConnectorSetup& setup, std::span<const LinkId> links) const {
   const discovery::Host& host = survey_.hosts[survey_.host_of[setup.rank]];
   Listening mine;
   mine.by_port.resize(host.ports.size());
   // Two sockets a link, as many again while one replaces another, and the gate's visitors.
-  os::reserve_open_files(4 * network_.links_of[setup.rank].size() + host.ports.size() + 128);
-  for (const LinkId id : network_.links_of[setup.rank]) {
+  os::reserve_open_files(4 * links.size() + host.ports.size() + 128);
+  for (const LinkId id : links) {
     const LinkSpec& link = network_.links[id];
     if (medium_of(link) == Medium::Shm) {
       if (setup.local_listener) continue;
@@ -97,14 +105,11 @@ Listening PathFinder::listen(ConnectorSetup& setup) const {
           std::make_unique<os::LocalListener>(local_tag_of(setup.key, setup.rank));
       continue;
     }
-    if (mine.anywhere == 0) {
-      mine.anywhere = add_listener(
-          setup, survey_.hosts.size() == 1 ? os::IpAddress::loopback() : os::IpAddress{}, {});
-    }
+    mine.anywhere = listener_for(
+        setup, survey_.hosts.size() == 1 ? os::IpAddress::loopback() : os::IpAddress{}, {});
     if (way_of(link) != Way::Cable) continue;
     const discovery::PortId port = port_at(link, link.side_of(setup.rank));
-    std::uint16_t& number = mine.by_port[port - host.ports.front()];
-    if (number == 0) number = add_listener(setup, {}, survey_.ports[port].name);
+    mine.by_port[port - host.ports.front()] = listener_for(setup, {}, survey_.ports[port].name);
   }
   return mine;
 }
@@ -161,9 +166,10 @@ LinkPath PathFinder::path_of(const LinkSpec& link, Rank rank, const Listening& t
   return path;
 }
 
-void PathFinder::find_paths(ConnectorSetup& setup, const std::vector<Listening>& listening) const {
+void PathFinder::find_paths(ConnectorSetup& setup, std::span<const LinkId> links,
+                            const std::vector<Listening>& listening) const {
   int rdma_links = 0;
-  for (const LinkId id : network_.links_of[setup.rank]) {
+  for (const LinkId id : links) {
     const LinkSpec& link = network_.links[id];
     const Rank peer = link.peer_of(setup.rank);
     LinkPath& path = setup.paths[id] = path_of(link, setup.rank, listening[peer]);

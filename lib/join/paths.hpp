@@ -1,6 +1,8 @@
 // Which transport each link uses, and by which addresses.
 #pragma once
 
+#include <span>
+
 #include "lib/discovery/wiring.hpp"
 #include "lib/join/link_connector.hpp"
 #include "lib/join/processor_rates.hpp"
@@ -28,10 +30,13 @@ class PathFinder {
   Medium medium_of(const LinkSpec& link) const;
   /// The same on every rank.
   Carrier carrier() const;
-  /// Opens the listeners of `setup.rank` into `setup`.
-  Listening listen(ConnectorSetup& setup) const;
-  /// Fills in `setup.paths`, given every rank's listeners.
-  void find_paths(ConnectorSetup& setup, const std::vector<Listening>& listening) const;
+  /// Whether the wiring has ports behind both its ends, and they hear each other.
+  bool is_cabled(const LinkSpec& link) const;
+  /// Opens, into `setup`, the listeners that `setup.rank` still lacks for these links.
+  Listening listen(ConnectorSetup& setup, std::span<const LinkId> links) const;
+  /// Puts their paths in `setup`, given every rank's listeners.
+  void find_paths(ConnectorSetup& setup, std::span<const LinkId> links,
+                  const std::vector<Listening>& listening) const;
 
  private:
   /// How the two ends of a link reach each other.

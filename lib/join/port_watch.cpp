@@ -1,27 +1,22 @@
 #include "lib/join/port_watch.hpp"
 
 #include <algorithm>
-#include <cerrno>
-
-#include "lib/os/platform.hpp"
 
 namespace meshccl::join {
 
-PortWatch::PortWatch(const std::vector<std::string>& ports) {
+void PortWatch::add(const std::vector<std::string>& ports) {
   if (ports.empty()) return;
-  for (const std::string& port : ports) ports_[port];
-  // The events come first, so that no change falls between them and the list.
-  events_ = os::open_interface_events();
-  compare(os::list_interfaces());
+  if (!events_) events_.emplace();
+  const std::vector<os::Interface> devices = os::list_interfaces();
+  for (const os::Interface& device : devices) {
+    if (std::count(ports.begin(), ports.end(), device.name) == 0) continue;
+    ports_.try_emplace(device.name, State{device.index, device.up && device.carrier});
+  }
+  for (const std::string& port : ports) ports_.try_emplace(port);
 }
 
 std::vector<PortWatch::Change> PortWatch::take_changes() {
-  // An event only prompts a fresh list, so one that the system had no room for is not missed.
-  bool prompted = false;
-  for (char byte = 0; events_ && (::recv(events_.get(), &byte, 1, 0) > 0 || errno == ENOBUFS);) {
-    prompted = true;
-  }
-  return prompted ? compare(os::list_interfaces()) : std::vector<Change>{};
+  return events_ && events_->take() ? compare(os::list_interfaces()) : std::vector<Change>{};
 }
 
 std::vector<PortWatch::Change> PortWatch::compare(const std::vector<os::Interface>& devices) {

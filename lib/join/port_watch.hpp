@@ -2,9 +2,9 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
-#include "lib/os/host.hpp"
-#include "lib/os/socket.hpp"
+#include "lib/join/interface_events.hpp"
 
 namespace meshccl::join {
 
@@ -17,9 +17,13 @@ class PortWatch {
   };
 
   /// Where the system sends no events, nothing ever changes.
-  explicit PortWatch(const std::vector<std::string>& ports);
+  explicit PortWatch(const std::vector<std::string>& ports) { add(ports); }
 
-  void watch(os::Waiter& waiter) const { waiter.watch(events_.get()); }
+  /// Follows these too, from how they are now.
+  void add(const std::vector<std::string>& ports);
+  void watch(os::Waiter& waiter) const {
+    if (events_) events_->watch(waiter);
+  }
   /// Returns what has changed, if the system has sent an event since the last call.
   std::vector<Change> take_changes();
   /// Compares the ports with a list of devices, and remembers how they are now.
@@ -31,7 +35,7 @@ class PortWatch {
     bool works = false;
   };
 
-  os::Descriptor events_;
+  std::optional<InterfaceEvents> events_;
   std::map<std::string, State> ports_;
 };
 

@@ -186,7 +186,8 @@ std::string local_socket_path(const std::string& tag) { return '\0' + ("meshccl-
 
 Descriptor open_interface_events() {
   Descriptor socket(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
-  sockaddr_nl groups{.nl_family = AF_NETLINK, .nl_groups = RTMGRP_LINK};
+  sockaddr_nl groups{.nl_family = AF_NETLINK,
+                     .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
   if (::bind(socket.get(), reinterpret_cast<sockaddr*>(&groups), sizeof groups) != 0) return {};
   return socket;
 }

@@ -23,8 +23,8 @@ void forbid_fragments(int fd, int family);
 /// The address of a Unix socket; it starts with a zero byte if it is not a file.
 std::string local_socket_path(const std::string& tag);
 
-/// Opens a non-blocking socket that gets a message whenever a network device changes, if the system
-/// has such a thing.
+/// Opens a non-blocking socket that gets a message whenever a network device or an address changes,
+/// if the system has such a thing.
 Descriptor open_interface_events();
 /// Fills in what getifaddrs does not tell.
 void add_interface_details(std::vector<Interface>& interfaces);

@@ -35,7 +35,8 @@ engine::EngineSetup Context::engine_setup() {
   engine::EngineSetup setup{setup_.network, setup_.rank, setup_.planning,
                             channel::Timers(setup_.peer_timeout), setup_.log};
   setup.on_runtime_frame = [this](const transport::FrameHeader& header, const std::byte* payload) {
-    monitor_.deliver(header, payload);
+    header.kind == ChannelMail::Frame::kKind ? mail_.deliver(header, payload)
+                                             : monitor_.deliver(header, payload);
   };
   if (!trace_) return setup;
   setup.on_done = [this](const engine::Operation& operation) { trace_->end(operation); };
@@ -64,6 +65,12 @@ Context::~Context() {
   } catch (const std::exception& error) {
     setup_.log(LogLevel::Warn, std::string("leaving without flushing: ") + error.what());
   }
+}
+
+void Context::rewire(Topology topology, std::shared_ptr<const Network> network) {
+  const Driver::Visit visit(driver_);
+  setup_.topology = std::move(topology);
+  engine_.endpoint().rewire(std::move(network));
 }
 
 engine::Arguments Context::check(const engine::Group& group, const Call& call) {

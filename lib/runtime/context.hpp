@@ -1,6 +1,7 @@
 // One process's part in one job: an Engine, and the threads that run it. Any thread may call.
 #pragma once
 
+#include "lib/runtime/channel_mail.hpp"
 #include "lib/runtime/device_memory.hpp"
 #include "lib/runtime/driver.hpp"
 #include "lib/runtime/helper_threads.hpp"
@@ -18,7 +19,11 @@ class Context {
   /// Flushes, and goes on relaying for the other ranks, unless the last group was aborted.
   ~Context();
 
+  /// Its topology may be read only under the engine's lock. Its network is the first version.
   const Setup& setup() const { return setup_; }
+  Mail& mail() { return mail_; }
+  /// Changes to a later version of the wiring. Every rank must get the same versions.
+  void rewire(Topology topology, std::shared_ptr<const Network> network);
 
   /// Runs `work` on the engine, under its lock.
   template <class Work>
@@ -46,7 +51,7 @@ class Context {
   void prepare(engine::Operation& operation);
   void solve(engine::PlanRequest& request);
 
-  const Setup setup_;
+  Setup setup_;
   const std::unique_ptr<Trace> trace_;
   DeviceMemory device_memory_;
   HelperThreads helpers_;
@@ -54,6 +59,7 @@ class Context {
   Handover handover_;
   Driver driver_;
   Monitor monitor_{setup_, engine_, driver_};
+  ChannelMail mail_{engine_, driver_};
   bool last_group_aborted_ = false;
   OnDemandThread planning_thread_;
   std::thread progress_thread_;

@@ -134,10 +134,12 @@ std::string Monitor::gather() {
   awaited_ = 0;
   const std::string answers = std::exchange(answers_, {});
   lock.unlock();
-  const std::string rest = answers + "topology\n" + format_topology(setup_.topology);
   // The links' states are read last, since a cable may have failed during the wait.
-  const Driver::Visit visit(driver_);
-  return job_status(engine_, setup_) + rest;
+  const auto [status, topology] = [this] {
+    const Driver::Visit visit(driver_);
+    return std::pair(job_status(engine_, setup_), setup_.topology);
+  }();
+  return status + answers + "topology\n" + format_topology(topology);
 }
 
 void Monitor::deliver(const transport::FrameHeader& header, const std::byte* payload) {

@@ -53,15 +53,19 @@ std::string calls_status(const engine::Group& group) {
 
 std::string job_status(engine::Engine& engine, const Setup& setup) {
   const channel::Routes& routes = engine.endpoint().routes();
-  const auto links = static_cast<LinkId>(setup.network->links.size());
+  const Network& network = engine.endpoint().network();
+  const auto links = static_cast<LinkId>(network.links.size());
   std::string text = fmt::format("meshccl-top {} {} {}\n", kStatusFormat, setup.rank, links);
+  for (const std::size_t cables : network.earlier_cables) {
+    text += fmt::format("earlier-cables {}\n", cables);
+  }
   for (LinkId link = 0; link < links; ++link) {
     if (routes.is_sound(link)) continue;
-    const std::array<Rank, 2>& ends = setup.network->links[link].ranks;
+    const std::array<Rank, 2>& ends = network.links[link].ranks;
     const bool works = routes.is_up(link) && !routes.is_dead(ends[0]) && !routes.is_dead(ends[1]);
     text += fmt::format("{} {}\n", works ? "slow" : "down", link);
   }
-  for (Rank rank = 0; rank < setup.network->ranks(); ++rank) {
+  for (Rank rank = 0; rank < network.ranks(); ++rank) {
     if (!routes.has_left(rank) && !routes.is_dead(rank)) continue;
     text += fmt::format("{} {}\n", routes.has_left(rank) ? "left" : "dead", rank);
   }

@@ -1,6 +1,7 @@
 // The report that `meshccl top` reads. It is lines of text, each a word and then its values:
 //
 //   meshccl-top FORMAT RANK LINKS  The rank that gathered it, and the number of links in the job.
+//   earlier-cables COUNT           An earlier version of the wiring; see build_network.
 //   down LINK, slow LINK           That rank's view of the whole job.
 //   dead RANK, left RANK
 //

@@ -20,7 +20,7 @@ Network with_management(const std::string& shape) {
 TEST_CASE("only a newer, well-formed report is news") {
   const Network network = build_network(load_topology("triangle"));
   Routes routes(network, 0);
-  for (const Report bad : {Report{3, 0, 1}, {0, 3, 1}, {0, 0, 0}, {3, Report::kLeft, 1}}) {
+  for (const Report bad : {Report{1U << 20, 0, 1}, {0, 3, 1}, {0, 0, 0}, {3, Report::kLeft, 1}}) {
     routes.apply(bad);
   }
   CHECK_FALSE(routes.has_changed());

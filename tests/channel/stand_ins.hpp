@@ -114,7 +114,7 @@ inline LinkId link_between(const Network& network, Rank a, Rank b) {
 /// The lowest parts of one rank, on which the others are built.
 struct OneRank : Links::Listener {
   explicit OneRank(const std::string& shape, Rank self = 0)
-      : network(build_network(load_topology(shape))), setup{network, self} {
+      : network(build_network(load_topology(shape))), setup{&network, self} {
     setup.log.sink = [this](LogLevel, const std::string& line) { log += line + "\n"; };
   }
   virtual ~OneRank() = default;

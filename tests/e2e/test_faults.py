@@ -1,5 +1,6 @@
 """Pulled cables lose no call, and dead ranks give errors. perf/failover.py does the timing."""
 
+import contextlib
 import itertools
 import os
 import random
@@ -10,7 +11,7 @@ import time
 import pytest
 
 from tests.e2e.common import BRISK, assert_all_passed, driver
-from tests.support.jobs import run_local, start_lab, start_local
+from tests.support.jobs import Job, run_local, start_lab, start_local
 
 PATIENT = [*BRISK, "--keep-going"]
 
@@ -184,6 +185,22 @@ def test_a_short_soak():
 @pytest.mark.long
 def test_a_long_soak():
     soak(float(os.environ.get("SOAK_SECONDS") or 600), pause_ms=200, spare_kib=2 << 10)
+
+
+@pytest.mark.lab
+@pytest.mark.long
+def test_busy_cores_get_no_cable_and_no_rank_blamed():
+    seconds = float(os.environ.get("SOAK_SECONDS") or 1800)
+    with contextlib.ExitStack() as stack:
+        for _ in os.sched_getaffinity(0):
+            stack.enter_context(Job(["sh", "-c", "while :; do :; done"]))
+        job = stack.enter_context(start_lab("spark4-mesh", driver("load", "soak")))
+        wait_for_round(job)
+        time.sleep(seconds)
+        result = stop_load(job, 4)
+    print(f"{result.stdout.count('round ')} rounds")
+    assert re.findall(r".* is (?:down|slow|dead).*", result.stderr) == []
+    assert_no_growth(result.stdout, 4, heap=2 << 10, resident=16 << 10, threads=0, descriptors=0)
 
 
 @pytest.mark.parametrize("transport", ["shm", "tcp"])

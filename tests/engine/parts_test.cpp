@@ -23,9 +23,10 @@ struct Plans {
   explicit Plans(LoneRank& rank)
       : agreement(
             rank.members,
-            [this, &rank](std::vector<LinkId> down) {
+            [this, &rank](PlanAgreement::Wiring wiring) {
               return std::make_shared<PlanCache>(rank.members, rank.network,
-                                                 PlannerOptions{.down = std::move(down)}, requests);
+                                                 PlannerOptions{.down = std::move(wiring.down)},
+                                                 requests);
             },
             log) {}
   void solve() {

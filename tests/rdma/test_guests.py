@@ -1,6 +1,7 @@
 """The library on real libibverbs and libfabric, over Soft-RoCE."""
 
 import re
+import time
 
 import pytest
 
@@ -92,6 +93,53 @@ def test_pulled_cables_are_survived_and_a_gid_that_moves_is_found(triangle):
     finally:
         triangle.plug(1)
         job.signal("USR1")
+    job.finish()
+
+
+def test_a_device_that_is_removed_and_returns_and_a_lowered_mtu_are_survived(triangle):
+    def wait_for_more_calls():
+        job.wait_for(CALL, count=len(re.findall(CALL, job.outputs[0])) + 3)
+
+    def set_mtu(bytes_):
+        triangle.shell(0, f"ip link set eth0 mtu {bytes_}")
+
+    mtu = int(triangle.shell(0, "cat /sys/class/net/eth0/mtu"))
+    job = triangle.start([built("steady_load"), "200K"], {"MESHCCL_PEER_TIMEOUT": 20})
+    wait_for_more_calls()
+    triangle.shell(0, "rdma link delete rxe0")
+    try:
+        job.wait_for("n0:eth0 .* is down")
+        wait_for_more_calls()
+    finally:
+        triangle.shell(0, "rdma link add rxe0 type rxe netdev eth0")
+    job.wait_for("from n0:eth0 .* is back")
+
+    set_mtu(800)
+    try:
+        job.wait_for("from n0:eth0 .* is back", count=2)
+        wait_for_more_calls()
+    finally:
+        set_mtu(mtu)
+        job.signal("USR1")
+    assert "changes to TCP" not in "".join(job.finish())
+
+
+def test_a_cable_first_plugged_in_mid_job_carries_rdma(triangle):
+    def packets():
+        counter = "/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts"
+        return int(triangle.shell(0, f"cat {counter}"))
+
+    triangle.pull(0)
+    try:
+        job = triangle.start([built("steady_load"), "200K"], {"MESHCCL_PEER_TIMEOUT": 20})
+        job.wait_for(CALL, count=3)
+    finally:
+        triangle.plug(0)
+    job.wait_for("n0:eth0 to n1:eth0 is new")
+    before, deadline = packets(), time.monotonic() + 120
+    while packets() < before + 2000:
+        assert time.monotonic() < deadline, job.outputs
+    job.signal("USR1")
     job.finish()
 
 

@@ -48,12 +48,9 @@ class SimCluster::SimConnector final : public transport::Connector {
 
 SimCluster::SimCluster(const std::string& shape, SimOptions options)
     : options_(std::move(options)), random_(static_cast<std::uint32_t>(options_.seed)) {
-  Topology topology = load_topology(shape);
-  if (options_.management) add_management_network(topology);
-  network_ = std::make_shared<const Network>(build_network(topology));
-  states_.resize(network_->links.size());
-  ailments_.resize(network_->links.size());
-  cables_.resize(network_->links.size());
+  topology_ = load_topology(shape);
+  if (options_.management) add_management_network(topology_);
+  build({});
   paused_.resize(size());
   std::vector<Rank> ranks(size());
   std::iota(ranks.begin(), ranks.end(), 0);
@@ -73,12 +70,29 @@ SimCluster::SimCluster(const std::string& shape, SimOptions options)
 
 SimCluster::~SimCluster() = default;
 
+void SimCluster::build(std::vector<std::size_t> earlier_cables) {
+  network_ = std::make_shared<const Network>(build_network(topology_, std::move(earlier_cables)));
+  states_.resize(network_->links.size());
+  ailments_.resize(network_->links.size());
+  cables_.resize(network_->links.size());
+}
+
+LinkId SimCluster::add_cable(Rank a, Rank b) {
+  std::vector<std::size_t> earlier_cables = network_->earlier_cables;
+  earlier_cables.push_back(topology_.cables.size());
+  topology_.cables.push_back({{CableEnd{network_->node_of[a]}, CableEnd{network_->node_of[b]}},
+                              topology_.cables.front().speed});
+  build(std::move(earlier_cables));
+  return static_cast<LinkId>(network_->links.size() - 1);
+}
+
 void SimCluster::dial(Rank rank, LinkId link) {
   const LinkSpec& spec = network_->links[link];
   const Rank peer = spec.peer_of(rank);
   const auto& ailment = ailments_[link];
   const bool crosses = !ailment || (ailment(0, 0) && ailment(1, 0));
-  if (states_[link] != SimCable::State::Up || !crosses || paused_[peer]) {
+  const bool unknown = engines_[peer] && link >= engine(peer).endpoint().network().links.size();
+  if (states_[link] != SimCable::State::Up || !crosses || paused_[peer] || unknown) {
     connectors_[rank]->ready.push_back({link, nullptr, "no answer"});
   } else if (!engines_[peer]) {
     connectors_[rank]->ready.push_back({link, nullptr, "refused", true});

@@ -53,6 +53,10 @@ class SimCluster {
   void set_cable(LinkId link, SimCable::State state);
   /// Lets the cable hold frames back, as SimCable::lets_through does. Null heals it.
   void set_ailment(LinkId link, const std::function<bool(int, std::size_t)>& lets_through);
+  /// Makes a later version of the network, and returns the cable's link. No rank knows of it yet.
+  LinkId add_cable(Rank a, Rank b);
+  /// Gives the rank the latest version. Until both its ends have it, a link cannot be dialled.
+  void rewire(Rank rank) { engine(rank).endpoint().rewire(network_); }
   void kill(Rank rank);
   /// The rank stays connected, and does nothing.
   void pause(Rank rank, bool paused = true) { paused_[rank] = paused; }
@@ -63,12 +67,14 @@ class SimCluster {
 
  private:
   class SimConnector;
+  void build(std::vector<std::size_t> earlier_cables);
   void dial(Rank rank, LinkId link);
   void solve_plans(Rank rank);
 
   SimOptions options_;
   runtime::HelperThreads helpers_{2};
   std::minstd_rand random_;
+  Topology topology_;
   std::shared_ptr<const Network> network_;
   std::vector<SimCable::State> states_;
   std::vector<std::function<bool(int, std::size_t)>> ailments_;

@@ -82,6 +82,7 @@ Sample parse_report(const std::string& report, int slot) {
                        next<int>(lines) == runtime::kStatusFormat);
   sample.asked = next<Rank>(lines);
   const auto links = next<std::size_t>(lines);
+  std::vector<std::size_t> earlier_cables;
   RankSample* rank = nullptr;
   std::uint64_t group = 0;
   for (std::string line; std::getline(lines, line) && line != "topology";) {
@@ -91,6 +92,8 @@ Sample parse_report(const std::string& report, int slot) {
       (key == "down" ? sample.down_links : sample.slow_links).insert(next<LinkId>(words));
     } else if (key == "dead" || key == "left") {
       (key == "dead" ? sample.dead : sample.left).insert(next<Rank>(words));
+    } else if (key == "earlier-cables") {
+      earlier_cables.push_back(next<std::size_t>(words));
     } else if (key == "slow-cable") {
       sample.slow_cables.insert(next<int>(words));
     } else if (key == "rank") {
@@ -102,7 +105,7 @@ Sample parse_report(const std::string& report, int slot) {
   }
   sample.topology =
       parse_topology(std::string(std::istreambuf_iterator<char>(lines), {}), "the job's wiring");
-  sample.network = build_network(sample.topology);
+  sample.network = build_network(sample.topology, earlier_cables);
   require_same_version(sample.network.links.size() == links);
   return sample;
 }
