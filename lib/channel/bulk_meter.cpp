@@ -21,6 +21,11 @@ BulkMeter::Verdict BulkMeter::tick(Millis elapsed, bool on_trial,
                                    const std::function<void()>& read) {
   const bool moved = std::exchange(moved_, false);
   motionless_ = moved || !is_waiting() ? Millis{0} : motionless_ + elapsed;
+  if (on_trial && is_resting()) {
+    rest_ -= elapsed;
+    begin_window();
+    return Verdict::None;
+  }
   if (is_waiting() || on_trial) window_.span += elapsed;
   if (std::exchange(has_news_, false) && is_waiting()) {
     ++window_.samples;
@@ -36,12 +41,13 @@ BulkMeter::Verdict BulkMeter::tick(Millis elapsed, bool on_trial,
     window_.received_by_half = received_;
   }
   const auto bytes = static_cast<double>(received_ - window_.received_before);
-  const bool enough = bytes >= 2 * floor_ * seconds_in(window_length_);
+  const bool enough = bytes >= sound_rate() * seconds_in(window_length_);
   if (!enough && (window_.span < window_length_ || window_.samples < kFewestSamples)) {
     return Verdict::None;
   }
   const Window past = std::exchange(window_, {received_, {}, received_});
   if (enough) return past.span <= window_length_ ? Verdict::Sound : Verdict::None;
+  if (on_trial) rest_ = Millis(static_cast<long>(3000 * bytes / sound_rate()));
   const bool slow = bytes + kUncountedBytes < floor_ * seconds_in(past.span);
   if (!slow || 4 * past.starved < 3 * past.samples) return Verdict::None;
   rate_ = double(received_ - past.received_by_half) / seconds_in(past.span - past.first_half);

@@ -18,7 +18,7 @@ class BulkMeter {
   enum class Verdict : std::uint8_t { None, Sound, Slow, Stuck };
 
   BulkMeter() = default;
-  /// A link is slow below `floor` bytes a second, and sound again at twice that.
+  /// A link is slow below `floor` bytes a second, and sound again at sound_rate().
   BulkMeter(double floor, const Timers& timers);
 
   void note_frame(std::uint64_t bytes) {
@@ -32,9 +32,17 @@ class BulkMeter {
     has_news_ = true;
   }
 
+  /// What has arrived so far counts toward no verdict.
+  void begin_window() { window_ = {received_, {}, received_}; }
+
   std::uint64_t received() const { return received_; }
   bool is_waiting() const { return sent_ > received_; }
+  Millis window_length() const { return window_length_; }
   double floor() const { return floor_; }
+  double sound_rate() const { return 1.25 * floor_; }
+  /// Filler takes from the caps and buses that sound links share. So after a failed trial the link
+  /// rests, the longer the more it carried.
+  bool is_resting() const { return rest_ > Millis{0}; }
   /// Roughly how many bytes a second arrived just before the latest verdict of Slow.
   double rate() const { return rate_; }
 
@@ -56,7 +64,7 @@ class BulkMeter {
   std::uint64_t sent_ = 0, received_ = 0;
   std::array<std::uint64_t, 2> sent_before_{};  ///< As of the last two samples, the older first.
   bool has_news_ = false, moved_ = false;       ///< These count from the last tick.
-  Millis motionless_{0};
+  Millis motionless_{0}, rest_{0};
 };
 
 }  // namespace meshccl::channel

@@ -156,7 +156,7 @@ void Endpoint::tick_link(LinkEnd& end, Millis elapsed) {
   const auto slowdown = static_cast<int>(1 + poller_.connected_links() / kLinksAtFullRate);
   reading_ = &end;
   const Heartbeat::Verdict beat =
-      health_.tick(end, elapsed, slowdown, [&] { end.poll(Lane::Bulk, *this); });
+      health_.tick(end, elapsed, slowdown, [&](Lane lane) { return end.poll(lane, *this); });
   // A rank that is heard only on a link that carries no data is cut off all the same.
   if (beat.heard && routes_.usable(end.id)) peers_.note_heard(end.peer);
   // Shared memory cannot fail by itself, so it is the rank that is silent.

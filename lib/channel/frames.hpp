@@ -47,15 +47,22 @@ struct NoFields {
   static constexpr std::uint8_t kKind = Number;
 };
 
+/// Counts of ticks; see EchoMeter. An echo of 0 says nothing.
+struct Stamps {
+  std::uint32_t own, echo;
+};
+
 // These kinds pass between the two ends of one link.
 struct LinkPing {
   static constexpr std::uint8_t kKind = 0;
   std::uint64_t bulk_sent;  ///< The bytes that this end has given to the bulk lane; see BulkMeter.
   std::uint64_t fillers;    ///< So many Filler frames are asked for, to try the link with.
+  Stamps stamps;
 };
 struct LinkPong {
   static constexpr std::uint8_t kKind = 1;
   std::uint64_t bulk_sent;
+  Stamps stamps;
 };
 using Reports = NoFields<2>;  ///< The payload is an array of Report.
 using Filler = NoFields<3>;   ///< The payload is zeros.

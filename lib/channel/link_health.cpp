@@ -7,7 +7,9 @@
 namespace meshccl::channel {
 
 // A link is slow below this part of its even share of every cable, bus and cap that it draws on.
-constexpr double kSlowShare = 1.0 / 8;
+// Below the first, most wirings are faster without it. Links that share a cable or a switch can
+// crowd each other, so they get the second.
+constexpr double kSlowShareAlone = 0.6, kSlowShareInCompany = 1.0 / 8;
 // No link is slow at this many bytes a second, since its queue then drains within a few ticks.
 constexpr double kHighestFloor = 50e6;
 // A filler frame is larger than any packet, so it crosses only a link that passes full-size ones.
@@ -24,7 +26,7 @@ LinkHealth::LinkHealth(const Setup& setup, Routes& routes, Links& links, Sender&
 }
 
 void LinkHealth::count_links() {
-  told_.resize(links_.ends().size());
+  watches_.resize(links_.ends().size());
   users_.assign(setup_.network->resources.size(), 0);
   for (const LinkSpec& link : setup_.network->links) {
     for (const auto& side : link.resources) {
@@ -33,23 +35,33 @@ void LinkHealth::count_links() {
   }
 }
 
+bool LinkHealth::is_alone(const LinkEnd& end) const {
+  const LinkSpec& link = setup_.network->links[end.id];
+  return link.switches == 0 && users_[link.resources[0].front()] == 1;
+}
+
 void LinkHealth::on_opened(LinkEnd& end) {
   const LinkSpec& link = setup_.network->links[end.id];
+  const double slow_share = is_alone(end) ? kSlowShareAlone : kSlowShareInCompany;
   double floor = kHighestFloor;
   for (const ResourceId id : link.resources[link.side_of(end.peer)]) {
     const double share = double(setup_.network->resources[id].speed) / 8 / std::max(users_[id], 1);
-    floor = std::min(floor, kSlowShare * share);
+    floor = std::min(floor, slow_share * share);
   }
   end.meter = BulkMeter(floor, Timers(end.patience() * setup_.timers.peer_timeout));
-  told_[end.index] = 0;
+  watches_[end.index] = {.echoes = {floor, end.meter.window_length()}};
   if (!is_judged(end)) links_.end_trial(end);
 }
 
 void LinkHealth::take(LinkEnd& end, const FrameHeader& header) {
+  EchoMeter& echoes = watches_[end.index].echoes;
   if (header.kind == LinkPong::kKind) {
-    return end.meter.note_sent(fields_of<LinkPong>(header).bulk_sent);
+    const auto pong = fields_of<LinkPong>(header);
+    echoes.note(pong.stamps);
+    return end.meter.note_sent(pong.bulk_sent);
   }
   const auto ping = fields_of<LinkPing>(header);
+  echoes.note(ping.stamps);
   end.meter.note_sent(ping.bulk_sent);
   if (ping.fillers > 0 && sender_.is_clear(end, Lane::Bulk)) {
     static const std::vector<std::byte> filler(kFillerBytes);
@@ -57,28 +69,32 @@ void LinkHealth::take(LinkEnd& end, const FrameHeader& header) {
       sender_.send_once(end, Lane::Bulk, make_header(Filler{}, filler.size()), filler.data());
     }
   }
-  send_pong(end);
+  send_pong(end, false);
 }
 
-void LinkHealth::send_pong(LinkEnd& end) {
-  sender_.send_once(end, Lane::Small, make_header(LinkPong{told_[end.index] = end.bulk_sent()}));
+void LinkHealth::send_pong(LinkEnd& end, bool is_dry) {
+  Watch& watch = watches_[end.index];
+  const LinkPong pong{watch.told = end.bulk_sent(), watch.echoes.stamps(is_dry)};
+  sender_.send_once(end, Lane::Small, make_header(pong));
 }
 
-Heartbeat::Verdict LinkHealth::tick(LinkEnd& end, Millis elapsed, int slowdown,
-                                    const std::function<void()>& read) {
+Heartbeat::Verdict LinkHealth::tick(LinkEnd& end, Millis elapsed, int slowdown, const Read& read) {
+  Watch& watch = watches_[end.index];
+  const bool is_dry = watch.echoes.is_active() && !read(Lane::Small);
   const Heartbeat::Verdict beat = end.heartbeat.tick(elapsed, slowdown);
   const bool judged = is_judged(end);
   const std::uint64_t fillers = judged ? filler_wanted(end) : 0;
   if (beat.send_ping || fillers > 0 || (judged && end.meter.is_waiting())) {
-    told_[end.index] = end.bulk_sent();
-    sender_.send_once(end, Lane::Small, make_header(LinkPing{end.bulk_sent(), fillers}));
-  } else if (beat.send_pong || (judged && told_[end.index] != end.bulk_sent())) {
-    send_pong(end);
+    const LinkPing ping{watch.told = end.bulk_sent(), fillers, watch.echoes.stamps(is_dry)};
+    sender_.send_once(end, Lane::Small, make_header(ping));
+  } else if (beat.send_pong || watch.echoes.is_active() ||
+             (judged && watch.told != end.bulk_sent())) {
+    send_pong(end, is_dry);
   }
   if (beat.silent && !end.is_lossless()) {
     links_.take_down(end, fmt::format("no answer for {} ms", end.heartbeat.silence().count()));
   } else if (judged) {
-    judge(end, elapsed, read);
+    judge(end, elapsed, is_dry, read);
   }
   return beat;
 }
@@ -87,25 +103,36 @@ std::uint64_t LinkHealth::filler_wanted(const LinkEnd& end) const {
   if (routes_.has_left(setup_.self) || routes_.has_left(end.peer)) return 0;
   if (links_.is_on_trial(end)) return end.meter.is_waiting() ? 0 : 1;
   // A slow link that is still in use is judged by its data, which filler would only hold up.
-  if (!links_.is_slow(end) || routes_.usable(end.id)) return 0;
-  // This is twice the rate at which it counts as sound.
-  const double bytes = 4 * end.meter.floor() * double(setup_.timers.tick.count()) / 1000;
+  if (!links_.is_slow(end) || routes_.usable(end.id) || end.meter.is_resting()) return 0;
+  const double bytes = 2 * end.meter.sound_rate() * double(setup_.timers.tick.count()) / 1000;
   return static_cast<std::uint64_t>(std::ceil(bytes / kFillerBytes));
 }
 
-void LinkHealth::judge(LinkEnd& end, Millis elapsed, const std::function<void()>& read) {
+void LinkHealth::judge(LinkEnd& end, Millis elapsed, bool is_dry, const Read& read) {
   if (end.meter.received() >= kFillerBytes) links_.end_trial(end);
+  Watch& watch = watches_[end.index];
+  const bool was_deep = watch.depth.is_deep();
+  watch.depth.tick(elapsed, end.is_full(Lane::Bulk), end.bulk_sent(), end.meter.floor());
+  if (watch.depth.is_deep() != was_deep) end.link()->set_deep(!was_deep);
+
+  std::optional<double> low_rate;
+  if (is_alone(end) && !end.standby) {
+    low_rate = watch.echoes.tick(elapsed, is_dry,
+                                 {end.counters.bytes_sent, end.counters.bytes_received,
+                                  end.bulk_sent() + end.meter.received()});
+  }
   const bool slow = links_.is_slow(end);
-  const BulkMeter::Verdict verdict = end.meter.tick(elapsed, slow, read);
+  const BulkMeter::Verdict verdict = end.meter.tick(elapsed, slow, [&] { read(Lane::Bulk); });
+  if (verdict == BulkMeter::Verdict::Slow) low_rate = end.meter.rate();
   if (verdict == BulkMeter::Verdict::Stuck) {
     links_.take_down(end, "small packets arrive but large ones do not, as when the MTUs differ");
   } else if (verdict == BulkMeter::Verdict::Sound && slow) {
     links_.set_sound(end);
-  } else if (verdict == BulkMeter::Verdict::Slow && !slow && !end.standby) {
+  } else if (low_rate && !slow && !end.standby) {
     // A management network has no speed to keep, so it is only ever found stuck.
-    links_.set_slow(end,
-                    fmt::format("about {:.0f} of {:.0f} Mbit/s arrive", end.meter.rate() * 8e-6,
-                                double(setup_.network->links[end.id].speed) * 1e-6));
+    end.meter.begin_window();
+    links_.set_slow(end, fmt::format("about {:.0f} of {:.0f} Mbit/s arrive", *low_rate * 8e-6,
+                                     double(setup_.network->links[end.id].speed) * 1e-6));
   }
 }
 

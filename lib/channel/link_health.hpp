@@ -1,14 +1,19 @@
-// Pings this rank's links, and acts on what each one's Heartbeat and BulkMeter find. A silent or
-// stuck link is taken down, and a slow one is reported. Either is tried with filler until it is
-// well.
+// Pings this rank's links, and acts on what each one's Heartbeat, BulkMeter and EchoMeter find. A
+// silent or stuck link is taken down, and a slow one is reported. Either is tried with filler until
+// it is well.
 #pragma once
 
+#include "lib/channel/echo_meter.hpp"
+#include "lib/channel/lane_depth.hpp"
 #include "lib/channel/sender.hpp"
 
 namespace meshccl::channel {
 
 class LinkHealth {
  public:
+  /// Polls a lane of the link, and returns whether anything moved.
+  using Read = std::function<bool(Lane)>;
+
   LinkHealth(const Setup& setup, Routes& routes, Links& links, Sender& sender);
 
   /// Call it again when the network has changed.
@@ -16,21 +21,29 @@ class LinkHealth {
   void on_opened(LinkEnd& end);
   /// Takes a LinkPing or a LinkPong.
   void take(LinkEnd& end, const FrameHeader& header);
-  /// `read` polls the link's bulk lane. The link may be closed on return.
-  Heartbeat::Verdict tick(LinkEnd& end, Millis elapsed, int slowdown,
-                          const std::function<void()>& read);
+  /// The link may be closed on return.
+  Heartbeat::Verdict tick(LinkEnd& end, Millis elapsed, int slowdown, const Read& read);
 
  private:
-  void judge(LinkEnd& end, Millis elapsed, const std::function<void()>& read);
+  struct Watch {
+    EchoMeter echoes;
+    LaneDepth depth = {};
+    std::uint64_t told = 0;  ///< The last `bulk_sent` that went out.
+  };
+
+  /// Whether the link has a direct cable to itself.
+  bool is_alone(const LinkEnd& end) const;
+  /// `is_dry` says that the small lane has just been found empty.
+  void judge(LinkEnd& end, Millis elapsed, bool is_dry, const Read& read);
+  void send_pong(LinkEnd& end, bool is_dry);
   std::uint64_t filler_wanted(const LinkEnd& end) const;
-  void send_pong(LinkEnd& end);
 
   const Setup& setup_;
   Routes& routes_;
   Links& links_;
   Sender& sender_;
-  std::vector<int> users_;           ///< By resource: how many links draw on it.
-  std::vector<std::uint64_t> told_;  ///< By LinkEnd::index: the last `bulk_sent` that went out.
+  std::vector<int> users_;      ///< By resource: how many links draw on it.
+  std::vector<Watch> watches_;  ///< By LinkEnd::index.
 };
 
 }  // namespace meshccl::channel

@@ -23,7 +23,7 @@ struct Timers {
   /// The silence after which a link or a rank is pinged, or a channel is checked for a gap.
   Millis heartbeat = std::clamp(peer_timeout / 30, 3 * tick, Millis{1000});
   /// How long a link's ping may go unanswered.
-  Millis link_timeout = std::max(peer_timeout / 8, heartbeat);
+  Millis link_timeout = std::max(peer_timeout / 10, heartbeat);
 };
 
 /// This many links may be added to one rank's after the start. Room for them is set aside.

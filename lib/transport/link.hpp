@@ -61,6 +61,10 @@ class Link {
   /// registered memory and undelivered. A link that cannot promise this otherwise fails.
   virtual void recall(const std::byte* /*payload*/) {}
 
+  /// While this is set, a `sockets` link's bulk lane takes as much as it can hold, rather than just
+  /// enough to keep the cable busy.
+  virtual void set_deep(bool /*deep*/) {}
+
   /// Before a link that is given up is destroyed: its last frames are then not waited for.
   virtual void abandon() {}
 

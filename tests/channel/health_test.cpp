@@ -91,6 +91,32 @@ TEST_CASE("a rank that is stopped for a while is not blamed on a cable's speed")
   CHECK((job.ranks_without({}) == 3 && job.is_intact()));
 }
 
+TEST_CASE("a slow cable is found behind a queue that holds up its pings too") {
+  TimedJob job("triangle@250M", 1);
+  job.frame_bytes = 256 << 10;
+  for (auto& directions : job.wires) directions.fill({1, false, true});
+  job.run_for(4s);
+  CHECK(job.log.empty());
+  job.wires[1].fill({0.1, false, true});
+  job.run_for(4s);
+  CHECK(job.ranks_without({1}) == 3);
+  job.run_for(8s);
+  CHECK_THAT(job.log, has_text("is slow") && !has_text("is back"));
+}
+
+TEST_CASE("only a lane that is full and lags is made deep, and not for ever") {
+  LaneDepth depth;
+  std::uint64_t sent = 0;
+  const auto is_deep_after = [&](Millis span, bool is_full, std::uint64_t bytes_a_tick) {
+    for (; span > 0ms; span -= 20ms) depth.tick(20ms, is_full, sent += bytes_a_tick, 1e6);
+    return depth.is_deep();
+  };
+  CHECK_FALSE(is_deep_after(1s, true, 25'000));
+  CHECK_FALSE(is_deep_after(1s, false, 100));
+  CHECK(is_deep_after(200ms, true, 15'000));
+  CHECK_FALSE(is_deep_after(5s, true, 25'000));
+}
+
 TEST_CASE("a link that gets its share of a cap is not slow") {
   TimedJob job("mesh:4@1G+cap=60M", 1);
   for (auto& directions : job.wires) directions.fill({1.0 / 3});

@@ -41,8 +41,9 @@ def test_a_cable_that_drops_large_packets_is_left_out_until_it_heals(job):
     finish(job)
 
 
-def test_a_slow_cable_is_left_out_until_it_heals(job):
-    job.labctl("shell", "n0", SHAPE.format("5mbit"))
+@pytest.mark.parametrize("rate", ["5mbit", "50mbit"])
+def test_a_slow_cable_is_left_out_until_it_heals(job, rate):
+    job.labctl("shell", "n0", SHAPE.format(rate))
     job.wait_for("n1:eth0 to rank 0 on n0:eth0 is slow")
     more_rounds(job, down=2)
     job.labctl("shell", "n0", SHAPE.format("500mbit"))

@@ -12,6 +12,8 @@ namespace meshccl::channel {
 struct Wire {
   double speed_factor = 1;
   bool drops_large_packets = false;
+  bool has_long_queue =
+      false;  ///< A small frame waits for the bulk bytes that were given before it.
 };
 
 /// One direction of one lane of a connection. The first `crossed` frames wait at the far end.
@@ -20,8 +22,9 @@ struct Pipe {
   static double size_of(const FrameHeader& header) { return double(sizeof header + header.length); }
 
   /// Uses up to `budget` bytes of the wire.
-  void carry(const Wire& wire, double& budget) {
+  void carry(const Wire& wire, double& budget, const Pipe& bulk) {
     while (crossed < frames.size() && unread < kReceiveWindow && budget > 0) {
+      if (wire.has_long_queue && behind[crossed] > bulk.given - bulk.unsent + 1) return;
       const double size = size_of(frames[crossed]), part = std::min(budget, size - carried);
       if (wire.drops_large_packets && size > 1500) return;
       budget -= part;
@@ -36,7 +39,8 @@ struct Pipe {
   std::deque<FrameHeader> frames;
   std::deque<std::string> small_payloads;
   std::size_t crossed = 0;
-  double carried = 0, unsent = 0, unread = 0;
+  std::deque<double> behind;  ///< By frame: what the bulk lane had been given before it.
+  double carried = 0, unsent = 0, unread = 0, given = 0;
 };
 
 struct TimedConnection {
@@ -58,6 +62,8 @@ class TimedLink final : public transport::Link {
   bool send(Lane lane, const FrameHeader& header, const std::byte* payload) override {
     Pipe& pipe = connection_->from[side_][int(lane)];
     if (pipe.unsent >= Pipe::kUnsentLimit) return false;
+    pipe.behind.push_back(connection_->from[side_][int(Lane::Bulk)].given);
+    pipe.given += Pipe::size_of(header);
     pipe.frames.push_back(header);
     if (lane == Lane::Small) pipe.small_payloads.push_back(text_of(header, payload));
     pipe.unsent += Pipe::size_of(header);
@@ -69,6 +75,7 @@ class TimedLink final : public transport::Link {
     if (failed() || pipe.crossed == 0) return false;
     const FrameHeader header = pipe.frames.front();
     pipe.frames.pop_front();
+    pipe.behind.pop_front();
     --pipe.crossed;
     pipe.unread -= Pipe::size_of(header);
     sink.deliver(lane, header, lane == Lane::Small ? bytes_of(pipe.small_payloads[0]) : zeros());
@@ -124,7 +131,8 @@ class TimedJob {
       for (LinkId id = 0; id < wires.size(); ++id) {
         for (int side = 0; side < 2 && connections_[id]; ++side) {
           double budget = double(network.links[id].speed) / 8000 * wires[id][side].speed_factor;
-          for (Pipe& pipe : connections_[id]->from[side]) pipe.carry(wires[id][side], budget);
+          auto& pipes = connections_[id]->from[side];
+          for (Pipe& pipe : pipes) pipe.carry(wires[id][side], budget, pipes[int(Lane::Bulk)]);
         }
       }
       for (Rank rank = 0; rank < network.ranks(); ++rank) {

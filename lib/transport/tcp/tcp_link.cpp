@@ -57,15 +57,19 @@ void replace_bbr([[maybe_unused]] int socket) {
 #endif
 }
 
+void limit_unsent([[maybe_unused]] int socket, [[maybe_unused]] int bytes) {
+#ifdef TCP_NOTSENT_LOWAT
+  ::setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &bytes, sizeof bytes);
+#endif
+}
+
 /// A refused option costs only speed, so none is checked.
-void tune_tcp_socket(int socket, [[maybe_unused]] int unsent) {
+void tune_tcp_socket(int socket, int unsent) {
   ::fcntl(socket, F_SETFL, ::fcntl(socket, F_GETFL) | O_NONBLOCK);
   replace_bbr(socket);
   const int on = 1;
   ::setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-#ifdef TCP_NOTSENT_LOWAT
-  ::setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &unsent, sizeof unsent);
-#endif
+  limit_unsent(socket, unsent);
 #ifdef SO_NOSIGPIPE
   ::setsockopt(socket, SOL_SOCKET, SO_NOSIGPIPE, &on, sizeof on);
 #endif
@@ -80,10 +84,10 @@ std::string describe_tcp_error(int error) {
 class TcpLink final : public Link {
  public:
   TcpLink(os::Descriptor small, os::Descriptor bulk, std::uint64_t speed)
-      : Link({.transport = "tcp", .sockets = true}) {
+      : Link({.transport = "tcp", .sockets = true}), unsent_(unsent_limit(speed)) {
     stream(Lane::Small).socket = std::move(small);
     stream(Lane::Bulk).socket = std::move(bulk);
-    for (const Stream& each : streams_) tune_tcp_socket(each.socket.get(), unsent_limit(speed));
+    for (const Stream& each : streams_) tune_tcp_socket(each.socket.get(), unsent_);
   }
 
   bool send(Lane lane, const FrameHeader& header, const std::byte* payload) override {
@@ -113,6 +117,10 @@ class TcpLink final : public Link {
 
   void revoke() override {
     if (placed_.active) placed_.target = nullptr;
+  }
+
+  void set_deep(bool deep) override {
+    limit_unsent(descriptor(Lane::Bulk), deep ? unsent_limit(0) : unsent_);
   }
 
   int descriptor(Lane lane) const override {
@@ -272,6 +280,7 @@ class TcpLink final : public Link {
     in.begin = in.end = in.frame_bytes = 0;
   }
 
+  const int unsent_;
   std::array<Stream, 2> streams_;
   Placement placed_;
   std::string ending_;  ///< Why the first stream ended.
