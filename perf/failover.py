@@ -33,6 +33,7 @@ from perf.common import (
 
 SETTLING_SECONDS = 5
 MEASURED_CALLS = 3
+MEASURED_SECONDS = 5  # A sick cable is tried again within this time, which costs bandwidth.
 LONGEST_HEALING_SECONDS = 30
 
 
@@ -84,7 +85,7 @@ class Load:
         return calls
 
     def gbps(self, calls: list[Call]) -> float:
-        return self._size * 8e-9 / statistics.median(call.end - call.start for call in calls)
+        return self._size * 8e-9 / statistics.mean(call.end - call.start for call in calls)
 
 
 @dataclass
@@ -144,6 +145,8 @@ def harm_and_heal(load: Load, fault: Fault) -> Json:
     while settling[-1].end < harmed_at + SETTLING_SECONDS:
         settling += load.calls(1)
     damaged = load.calls(MEASURED_CALLS)
+    while damaged[-1].end < damaged[0].start + MEASURED_SECONDS:
+        damaged += load.calls(1)
 
     whole_bound = bound_gbps(fault.wiring_text)
     healed_at = time.monotonic()

@@ -43,6 +43,7 @@ TEST_CASE("a table or a hostfile past a limit is refused") {
       {std::string(100'001, '\n'), "100000 lines"},
       {"a,b\n" + std::string(40000, 'x'), "row 2: the limit of a cable table is 32768 bytes"},
       {repeated("a,b" + std::string(30000, ',') + '\n', 40), "1000000 cells"},
+      {repeated(std::string(30000, 'x') + '\n', 80), "with no columns is 2 MiB"},
       {repeated("a,b\n", 65536), "row 65536: the limit is 65535 cables"},
       {"a,p0,b,p0\na,p1,b,p1\n" + repeated("some more text here\n", 1001), "1000 rows"},
       {"{\"hosts\": " + repeated("[", 99), "32 levels of brackets"},

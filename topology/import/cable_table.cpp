@@ -24,6 +24,8 @@ namespace meshccl {
 namespace {
 
 constexpr Speed kLaneSpeed = 50'000'000'000;
+// Words are far slower to cut than cells. This is twenty times the list of a full mesh of 64 nodes.
+constexpr std::size_t kMaxListBytes = 2 << 20;
 
 struct ReadRow : CableRow {
   std::array<WrittenEnd, 2> read = {};
@@ -97,6 +99,10 @@ class TableReader {
     }
     std::optional<std::vector<CableRow>> rows = cut_by_columns(table, list_);
     by_words_ = !rows;
+    if (by_words_ && text.size() > kMaxListBytes) {
+      list_.refuse(table.rows.empty() ? 1 : table.rows.back().line,
+                   "the limit of a table with no columns is 2 MiB; put commas between the cells");
+    }
     if (!rows) rows = cut_by_words(table);
     rows_.reserve(rows->size());
     for (CableRow& cut : *rows) {

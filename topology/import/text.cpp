@@ -84,8 +84,10 @@ std::string with_plain_spacing(std::string_view rest) {
       {"\r\n", "\n"},  {"\r", "\n"},   {"\u00A0", " "}, {"\u2009", " "}, {"\u202F", " "},
       {"\u3000", " "}, {"\uFEFF", ""}, {"\u200B", ""},  {"\x1A", ""}};
   std::string text;
-  while (move_plain_part(rest, text,
-                         [](unsigned char c) { return c == '\r' || c == 0x1A || c >= 0xC2; })) {
+  std::array<bool, 256> begins_form{};
+  for (const auto& form : kPlainForms)
+    begins_form[static_cast<unsigned char>(form.first[0])] = true;
+  while (move_plain_part(rest, text, [&](unsigned char c) { return begins_form[c]; })) {
     const auto* found = std::find_if(std::begin(kPlainForms), std::end(kPlainForms),
                                      [&](const auto& one) { return rest.starts_with(one.first); });
     const bool is_plain = found == std::end(kPlainForms);
