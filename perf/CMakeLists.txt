@@ -17,6 +17,12 @@ if(benchmark_FOUND)
   endforeach()
 endif()
 
+# rig/ runs engines on cards that cost the processor nothing.
+meshccl_layer(rig SOURCES rig/*.cpp LINKS meshccl_runtime meshccl_transport)
+add_executable(processor_cost processor_cost.cpp)
+target_compile_options(processor_cost PRIVATE -O3)  # So that its plain sum is vectorised.
+target_link_libraries(processor_cost PRIVATE meshccl_rig meshccl_join)
+
 add_executable(steady_load steady_load.cpp)
 target_link_libraries(steady_load PRIVATE meshccl_bench)
 

@@ -1,6 +1,7 @@
 // What the layers above implement for the channel layer.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <string>
 
@@ -42,6 +43,19 @@ class Lender {
 /// Threads that the runtime lends while one core cannot keep up with the links.
 class Workers {
  public:
+  class Job {
+   public:
+    virtual void run() noexcept = 0;
+    std::atomic<bool> done = false;
+
+   protected:
+    ~Job() = default;
+  };
+
+  /// Returns at once. Some thread will run the job and then set `done`; it must live until then.
+  virtual void post(Job& job) = 0;
+  /// Runs the oldest posted job on this thread. Returns false if none is waiting.
+  virtual bool run_posted() = 0;
   /// Calls task(0) to task(count - 1), on any threads, and returns when all have returned.
   virtual void run(std::size_t count, const std::function<void(std::size_t)>& task) = 0;
 

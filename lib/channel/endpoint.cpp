@@ -14,6 +14,7 @@ Endpoint::Endpoint(const Network& network, Rank self, transport::Connector& conn
                    FrameHandler& handler, Timers timers, os::Log log)
     : setup_{&network, self, timers, std::move(log)},
       handler_(handler),
+      slots_(connector, setup_.log),
       links_(setup_, connector, routes_, *this) {}
 
 bool Endpoint::poll(bool expect_bulk) {
@@ -27,7 +28,10 @@ bool Endpoint::poll(bool expect_bulk) {
   for (const auto& [end, lane] :
        poller_.look(expect_bulk || sender_.has_backlog() || relay_.saw_bulk())) {
     reading_ = end;
-    if (!end->is_with_workers(lane)) moved |= end->poll(lane, *this);
+    if (!end->is_with_workers(lane) && end->poll(lane, *this)) {
+      moved = true;
+      poller_.note_moved(*end, lane);
+    }
     failed |= end->link()->failed();
   }
   if (sender_.has_backlog()) moved |= sender_.flush();
@@ -57,12 +61,17 @@ std::byte* Endpoint::place(const FrameHeader& header) { return receiver_.place(*
 void Endpoint::deliver(Lane lane, const FrameHeader& header, const std::byte* payload) {
   reading_->note_received(lane, header);
   if (header.kind < kFirstRoutedKind) return take_control_frame(header, payload);
-  if (!receiver_.is_for_here(header)) return relay_.forward(lane, header, payload, reading_->peer);
+  if (!receiver_.is_for_here(header)) return forward(lane, header, payload);
   peers_.note_heard(header.source);
   if ((header.flags & kHasAck) != 0)
     sender_.take_ack(header.source, header.ack_channel, header.ack);
   if (header.kind < kFirstChannelKind) return take_control_frame(header, payload);
   if (receiver_.receive(header, payload)) urgent_acks_.push_back(header.source);
+}
+
+void Endpoint::forward(Lane lane, const FrameHeader& header, const std::byte* payload) {
+  const bool is_in_slot = lane == Lane::Bulk && receiver_.take_relayed(payload);
+  relay_.forward(lane, header, payload, reading_->peer, is_in_slot ? &slots_ : nullptr);
 }
 
 void Endpoint::take_control_frame(const FrameHeader& header, const std::byte* payload) {

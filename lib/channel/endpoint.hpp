@@ -93,6 +93,7 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
   void on_gone(Rank rank, const std::string& cause) override { lose(rank, Fate::Ended, cause); }
   void lose(Rank rank, Fate fate, const std::string& cause);
 
+  void forward(Lane lane, const FrameHeader& header, const std::byte* payload);
   void take_control_frame(const FrameHeader& header, const std::byte* payload);
   void send_acks(Rank source);
   void act_on_changes();
@@ -103,10 +104,11 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
   std::shared_ptr<const Network> later_network_;
   FrameHandler& handler_;
   Routes routes_{*setup_.network, setup_.self};
+  RelaySlots slots_;  ///< It outlives the links, which read and write it.
   Links links_;
   Poller poller_;
   Peers peers_{setup_.network->ranks(), setup_.timers};
-  Receiver receiver_{setup_, routes_, handler_};
+  Receiver receiver_{setup_, routes_, handler_, &slots_};
   Sender sender_{setup_, routes_, links_, receiver_};
   Relay relay_{setup_, routes_, links_, sender_};
   LinkHealth health_{setup_, routes_, links_, sender_};

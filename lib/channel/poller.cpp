@@ -5,6 +5,8 @@ namespace meshccl::channel {
 void Poller::list(std::span<LinkEnd> ends) {
   to_read_.clear();
   sockets_.clear();
+  favourite_.end = nullptr;
+  streak_ = 0;
   for (const Lane lane : {Lane::Bulk, Lane::Small}) {
     for (LinkEnd& end : ends) {
       if (end.link()) (end.link()->traits().sockets ? sockets_ : to_read_).push_back({&end, lane});

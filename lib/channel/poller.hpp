@@ -23,8 +23,15 @@ class Poller {
   /// Returns the lanes to read now, and tells full sockets that they have room again.
   std::span<const LinkLane> look(bool expect_bulk) {
     const bool bulk = expect_bulk || ++looks_ % kBulkLookInterval == 0;
+    if (!bulk && streak_ >= kStreak && looks_ % kWideLookInterval != 0) return {&favourite_, 1};
     if (!sockets_.empty()) look_at_sockets(bulk);
     return std::span(to_read_).subspan(bulk ? 0 : always_ / 2);
+  }
+  /// While one link's small lane has all the traffic, most looks are at it alone, so that the links
+  /// which the calls do not use cost them next to nothing.
+  void note_moved(LinkEnd& end, Lane lane) {
+    if (lane == Lane::Bulk) return;
+    streak_ = std::exchange(favourite_.end, &end) == &end ? std::min(streak_ + 1, kStreak) : 0;
   }
 
   /// Appends what to sleep on. Returns false if there is work already; call disarm() either way.
@@ -35,6 +42,7 @@ class Poller {
   /// How rarely bulk lanes are read while no bulk frame is expected. On TCP and libfabric each
   /// look is a system call, which a small frame would wait behind.
   static constexpr unsigned kBulkLookInterval = 128;
+  static constexpr unsigned kStreak = 8, kWideLookInterval = 16;
 
   void look_at_sockets(bool bulk);
 
@@ -44,7 +52,8 @@ class Poller {
   std::size_t always_ = 0;
   std::vector<LinkLane> sockets_;
   std::vector<pollfd> descriptors_;
-  unsigned looks_ = 0;
+  LinkLane favourite_{nullptr, Lane::Small};
+  unsigned looks_ = 0, streak_ = 0;
 };
 
 }  // namespace meshccl::channel

@@ -15,8 +15,9 @@ inline Receiver::Inbound& Receiver::inbound_of(const FrameHeader& header) {
 // Only a frame that is sure to be accepted gets a place, and only one link at a time places the
 // frames of a channel. So no duplicate can write to memory that has gone back to the caller.
 std::byte* Receiver::place(LinkEnd& end, const FrameHeader& header) {
-  if (header.kind < kFirstChannelKind || !is_for_here(header)) return nullptr;
-  if (header.length == 0 || (header.flags & kUnsequenced) != 0) return nullptr;
+  if (header.kind < kFirstChannelKind || header.length == 0) return nullptr;
+  if (header.destination != self_) return place_relayed(end, header);
+  if (!is_for_here(header) || (header.flags & kUnsequenced) != 0) return nullptr;
   std::uint32_t next = inbound_of(header).expected;
   for (const Placement& each : placements_) {
     if (each.is_for(header) && each.end != &end) return nullptr;
@@ -26,6 +27,21 @@ std::byte* Receiver::place(LinkEnd& end, const FrameHeader& header) {
   if (place.data != nullptr)
     placements_.push_back({place, &end, header.source, header.channel, header.length});
   return place.data;
+}
+
+// A worker may not ask another link whether a slot is free, and it is copying anyway.
+std::byte* Receiver::place_relayed(LinkEnd& end, const FrameHeader& header) {
+  if (slots_ == nullptr || end.with_workers || !end.link()->traits().writes_remotely)
+    return nullptr;
+  std::byte* const data = slots_->take();
+  if (data != nullptr) placements_.push_back({{data}, &end, Routes::kNoRank, 0, header.length});
+  return data;
+}
+
+bool Receiver::take_relayed(const std::byte* payload) {
+  return std::erase_if(placements_, [&](const Placement& each) {
+           return each.place.data == payload && each.source == Routes::kNoRank;
+         }) > 0;
 }
 
 bool Receiver::is_placed(const std::byte* payload) const {
@@ -40,9 +56,11 @@ void Receiver::revoke(const std::function<bool(const Placement&)>& match) {
     LinkEnd* const end = found->end;
     if (end->link() != nullptr) end->link()->revoke();
     std::erase_if(placements_, [&](const Placement& each) {
+      if (each.end != end) return false;
       // The link drops such a frame, so it must not be waited for.
-      if (each.end == end) end->meter.note_frame(sizeof(FrameHeader) + each.length);
-      return each.end == end;
+      end->meter.note_frame(sizeof(FrameHeader) + each.length);
+      if (each.source == Routes::kNoRank) slots_->give_back(each.place.data);
+      return true;
     });
   }
 }

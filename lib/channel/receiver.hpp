@@ -2,8 +2,7 @@
 // payloads into place, and keeps count of the acknowledgements that it owes.
 #pragma once
 
-#include "lib/channel/client.hpp"
-#include "lib/channel/link_end.hpp"
+#include "lib/channel/relay_slots.hpp"
 #include "lib/channel/routes.hpp"
 
 namespace meshccl::channel {
@@ -14,15 +13,20 @@ class Receiver {
   struct Placement {
     Place place;
     LinkEnd* end;
-    Rank source;
+    Rank source;  ///< It is kNoRank for a frame that is only relayed.
     std::uint16_t channel;
     std::uint32_t length;
 
     bool is_for(const FrameHeader& h) const { return source == h.source && channel == h.channel; }
   };
 
-  Receiver(const Setup& setup, const Routes& routes, FrameHandler& handler)
-      : self_(setup.self), routes_(routes), handler_(handler), sources_(setup.network->ranks()) {}
+  /// With no `slots`, frames for other ranks get no place.
+  Receiver(const Setup& setup, const Routes& routes, FrameHandler& handler, RelaySlots* slots = {})
+      : self_(setup.self),
+        routes_(routes),
+        handler_(handler),
+        slots_(slots),
+        sources_(setup.network->ranks()) {}
 
   /// Whether a routed frame is for this rank, and from another that lives.
   bool is_for_here(const FrameHeader& header) const {
@@ -33,6 +37,8 @@ class Receiver {
   /// Says where `end` may write the payload of a frame, or returns null.
   std::byte* place(LinkEnd& end, const FrameHeader& header);
   bool is_placed(const std::byte* payload) const;
+  /// Whether the payload of a frame to relay lies in a slot, which the caller then holds.
+  bool take_relayed(const std::byte* payload);
   /// Takes back the places that match, and with them all others of the same links.
   void revoke(const std::function<bool(const Placement&)>& match);
 
@@ -59,6 +65,7 @@ class Receiver {
     int latest = -1;
   };
 
+  std::byte* place_relayed(LinkEnd& end, const FrameHeader& header);
   Inbound& inbound_of(const FrameHeader& header);
   void add_ack(Rank source, std::uint16_t channel, FrameHeader& header) {
     Inbound& inbound = sources_[source].channels[channel];
@@ -71,6 +78,7 @@ class Receiver {
   const Rank self_;
   const Routes& routes_;
   FrameHandler& handler_;
+  RelaySlots* const slots_;
   std::vector<Source> sources_;
   std::vector<Placement> placements_;  ///< The oldest is first.
   std::vector<Ack> acks_;

@@ -11,8 +11,9 @@ class Relay {
       : setup_(setup), routes_(routes), links_(links), sender_(sender) {}
 
   /// It never refuses a frame, so full queues cannot form a cycle. The senders bound what it holds.
-  void forward(Lane lane, FrameHeader header, const std::byte* payload,
-               Rank from = Routes::kNoRank);
+  /// The payload is copied if it must wait, unless it lies in one of `slots`.
+  void forward(Lane lane, FrameHeader header, const std::byte* payload, Rank from = Routes::kNoRank,
+               RelaySlots* slots = nullptr);
   /// Does nothing unless a link to that rank is connected.
   void send_reports(Rank neighbour, std::span<const Report> reports);
 
@@ -26,6 +27,9 @@ class Relay {
   bool saw_bulk() const { return saw_bulk_; }
 
  private:
+  /// Null if the frame must be dropped.
+  LinkEnd* next_link(FrameHeader& header, Rank from);
+
   const Setup& setup_;
   const Routes& routes_;
   Links& links_;

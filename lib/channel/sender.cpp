@@ -51,22 +51,29 @@ void Sender::add_queues() {
 Sender::~Sender() = default;
 
 // A payload that has no lender is copied.
-inline Sender::Frame& Sender::insert(Frames& frames, Frames::iterator before,
-                                     const FrameHeader& header, const std::byte* payload,
-                                     Lender* lender) {
+[[gnu::always_inline]] inline Sender::Frame& Sender::insert(Frames& frames, Frames::iterator before,
+                                                            const FrameHeader& header,
+                                                            const std::byte* payload,
+                                                            Lender* lender) {
   if (spare_.empty()) spare_.emplace_back();
   Frame& frame = spare_.front();
   frames.splice(before, spare_, spare_.begin());
   frame.header = header;
   frame.lender = lender;
   frame.offered = false;
-  if (lender == nullptr) frame.copy = pool_.copy(payload, header.length);
-  frame.payload = lender == nullptr ? frame.copy.get() : payload;
+  if (lender != nullptr) {
+    frame.payload = payload;
+  } else if (header.length <= frame.tiny_copy.size()) {
+    frame.payload = frame.tiny_copy.data();
+    os::copy_payload(frame.tiny_copy.data(), payload, header.length);
+  } else {
+    frame.payload = (frame.copy = pool_.copy(payload, header.length)).get();
+  }
   return frame;
 }
 
 // Ends a frame that has arrived, or never will.
-inline void Sender::finish(Frames& frames, Frames::iterator frame) {
+[[gnu::always_inline]] inline void Sender::finish(Frames& frames, Frames::iterator frame) {
   if (std::exchange(frame->relayed, false)) relayed_bytes_ -= frame->header.length;
   if (frame->lender != nullptr) frame->lender->on_returned(frame->token);
   frame->copy.reset();
@@ -145,11 +152,14 @@ void Sender::disown(const Lender& lender) {
   }
 }
 
-void Sender::send_once(LinkEnd& end, Lane lane, const FrameHeader& header,
-                       const std::byte* payload) {
+void Sender::send_once(LinkEnd& end, Lane lane, const FrameHeader& header, const std::byte* payload,
+                       Lender* lender, std::uint32_t token) {
   Queue& queue = queue_of(end, lane);
-  if (end.link() != nullptr && queue.is_clear() && end.send(lane, header, payload)) return;
-  insert(queue.once, queue.once.end(), header, payload);
+  if (end.link() != nullptr && queue.is_clear() && end.send(lane, header, payload)) {
+    if (lender != nullptr) lender->on_returned(token);
+    return;
+  }
+  insert(queue.once, queue.once.end(), header, payload, lender).token = token;
   links_.dial_if_unused(end);
   backlog_ = refused_ = true;
 }
@@ -273,7 +283,9 @@ void Sender::on_closed(const LinkEnd& end) {
   for (const auto& channel : channels_) {
     if (channel->queue != nullptr && &channel->queue->end == &end) rewind(*channel);
   }
-  for (const Lane lane : transport::kLanes) queue_of(end, lane).once.clear();
+  for (const Lane lane : transport::kLanes) {
+    for (Frames& once = queue_of(end, lane).once; !once.empty();) finish(once, once.begin());
+  }
 }
 
 // Returns whether the route has changed.

@@ -34,8 +34,9 @@ class Sender {
   /// Stops reading this lender's payloads, and returns none of them.
   void disown(const Lender& lender);
   /// Sends a frame outside this rank's channels. It is not resent, and it passes their waiting
-  /// frames.
-  void send_once(LinkEnd& end, Lane lane, const FrameHeader& header, const std::byte* payload = {});
+  /// frames. A lender gets the payload back once the link has taken or lost the frame.
+  void send_once(LinkEnd& end, Lane lane, const FrameHeader& header, const std::byte* payload = {},
+                 Lender* lender = nullptr, std::uint32_t token = 0);
   /// Does the same over the shortest path to a rank.
   void send_once(Rank peer, const FrameHeader& header, const std::byte* payload = {});
   /// Does the same, with `first` as the first link.
@@ -80,6 +81,7 @@ class Sender {
     FrameHeader header;
     const std::byte* payload = nullptr;
     PayloadPool::Copy copy;
+    std::array<std::byte, 64> tiny_copy;  ///< It saves the smallest calls a trip to the pool.
     Lender* lender = nullptr;
     std::uint32_t token = 0;
     std::uint64_t priority = 0;

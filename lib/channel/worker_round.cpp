@@ -35,9 +35,10 @@ bool WorkerRound::run(Workers& workers, std::span<LinkEnd> ends,
   served_.clear();
   for (LinkEnd& end : ends) {
     // A lossless link's payloads are reduced where they lie, which a worker would turn into a copy.
-    end.with_workers = end.link() != nullptr && !end.is_lossless();
+    end.with_workers = end.link() != nullptr && !end.is_lossless() && end.link()->copies_bulk();
     if (end.with_workers) served_.push_back(&end);
   }
+  if (served_.empty()) return false;
   std::atomic<bool> moved = false;
   workers.run(served_.size(), [this, &moved](std::size_t index) {
     Sink sink(*this, *served_[index]);

@@ -1,4 +1,4 @@
-// Serves the bulk lanes of several links at once, each on a worker of its own.
+// Serves the bulk lanes that the processor copies for, each on a worker of its own.
 //
 // Only the moving of bytes runs in parallel. A worker takes frames and places under one mutex, and
 // only notes what arrives. The driving thread delivers those frames after the round, so the layers

@@ -38,7 +38,11 @@ Executor::Executor(Members& members, EagerWindow& eager_window, Activity& activi
       eager_window_(eager_window),
       activity_(activity),
       pool_(pool),
-      inputs_(members.size()) {}
+      inputs_(members.size()),
+      posted_([this](PostedReductions::Step step) {
+        const Tile& tile = tile_at(step.tile);
+        reduce_bytes(tile, step.action, 0, tile.values[step.action].bytes);
+      }) {}
 
 // Where every member knows the size of every block, they must agree on those too.
 void Executor::sign_layout(Operation& operation) {
@@ -51,6 +55,7 @@ void Executor::sign_layout(Operation& operation) {
 
 void Executor::stop_lending() {
   lending_ = false;
+  posted_.drop();
   if (!is_complete()) members_.endpoint().disown(*this);
   activity_.count_bulk(-1);
   pool_.give_back(std::exchange(bulk_scratch_, {}));
@@ -125,6 +130,9 @@ void Executor::start_tiles() {
 
 void Executor::advance() {
   if (!lending_) return;
+  posted_.help();
+  while (const auto step = posted_.take_done()) pass_on(tile_at(step->tile), step->action);
+  if (!posted_.empty()) activity_.schedule(members_.id());
   // At most one window is opened here, so that a long local copy cannot keep the links unserved.
   for (const auto end = std::min(tile_count_, base_ + window_); opened_ < end;) open(opened_++);
   send_grants();
@@ -187,27 +195,32 @@ void Executor::load(Tile& tile, std::uint32_t action) {
   if (step.store) copy_unless_same(home_of(tile, action), value.data, value.bytes);
 }
 
-void Executor::combine(Tile& tile, std::uint32_t action) {
-  const Arguments& call = operation_->arguments;
+void Executor::reduce_bytes(const Tile& tile, std::uint32_t action, std::size_t from,
+                            std::size_t to) const {
   const ResolvedProgram::Action& step = program_->actions[action];
+  std::array<const void*, kMaxRanks> inputs;
+  std::size_t count = 0;
+  for (const std::uint32_t input : step.inputs) inputs[count++] = tile.values[input].data + from;
+  run_reduction(step, operation_->arguments, home_of(tile, action) + from, {inputs.data(), count},
+                (to - from) / element_size_);
+}
+
+void Executor::combine(Tile& tile, std::uint32_t action) {
   Value& value = tile.values[action];
-  std::byte* home = home_of(tile, action);
-  const auto reduce_bytes = [&](std::size_t from, std::size_t to) {
-    std::array<const void*, kMaxRanks> inputs;
-    std::size_t count = 0;
-    for (const std::uint32_t input : step.inputs) inputs[count++] = tile.values[input].data + from;
-    run_reduction(step, call, home + from, {inputs.data(), count}, (to - from) / element_size_);
-  };
+  value.data = home_of(tile, action);
   channel::Workers* workers = members_.endpoint().workers();
+  if (workers != nullptr && lending_ && !borrows_payload_ && value.bytes >= kWorkerShareBytes) {
+    posted_.post(*workers, {tile.index, action});
+    return activity_.schedule(members_.id());
+  }
   if (workers != nullptr && value.bytes >= 2 * kWorkerShareBytes) {
     workers->run((value.bytes + kWorkerShareBytes - 1) / kWorkerShareBytes, [&](std::size_t share) {
-      reduce_bytes(share * kWorkerShareBytes,
+      reduce_bytes(tile, action, share * kWorkerShareBytes,
                    std::min<std::size_t>((share + 1) * kWorkerShareBytes, value.bytes));
     });
   } else if (value.bytes > 0) {
-    reduce_bytes(0, value.bytes);
+    reduce_bytes(tile, action, 0, value.bytes);
   }
-  value.data = home;
   pass_on(tile, action);
 }
 
@@ -317,14 +330,12 @@ void Executor::receive_in_tile(const Data& data, std::uint32_t bytes, int member
       !step.store && (!lending_ || step.targets.empty()) &&
       std::all_of(step.consumers.begin(), step.consumers.end(),
                   [&](std::uint32_t consumer) { return tile.values[consumer].missing == 1; });
-  if (used_at_once) {
-    value.data = payload;
-  } else {
-    std::byte* home = home_of(tile, action);
-    copy_unless_same(home, payload, value.bytes);
-    value.data = home;
-  }
+  std::byte* home = home_of(tile, action);
+  if (!used_at_once) copy_unless_same(home, payload, value.bytes);
+  value.data = used_at_once ? payload : home;
+  borrows_payload_ = value.data != home;
   pass_on(tile, action);
+  borrows_payload_ = false;
 }
 
 MemberSet Executor::awaited() const {

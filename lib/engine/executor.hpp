@@ -3,6 +3,7 @@
 
 #include "lib/engine/activity.hpp"
 #include "lib/engine/eager_window.hpp"
+#include "lib/engine/posted_reductions.hpp"
 #include "lib/engine/resolved_program.hpp"
 #include "lib/engine/scratch.hpp"
 
@@ -26,8 +27,8 @@ class Executor final : public channel::Lender {
     operation_->note_moved();
     program_->exchange.empty() ? start_tiles() : start_exchange();
   }
-  /// Opens the tiles that fit the window, and grants them. It runs at the start, and from
-  /// Engine::poll once the window has moved, since on_returned() must not call the Endpoint.
+  /// Passes on what workers have reduced, opens the tiles that fit the window, and grants them. It
+  /// runs at the start, and from Engine::poll, since on_returned() must not call the Endpoint.
   void advance();
   bool is_complete() const { return base_ == tile_count_; }
   /// Gives back what the call holds. After a failure, the caller's memory is read no more.
@@ -88,6 +89,7 @@ class Executor final : public channel::Lender {
   void open(std::uint32_t index);
   void load(Tile& tile, std::uint32_t action);
   void combine(Tile& tile, std::uint32_t action);
+  void reduce_bytes(const Tile& tile, std::uint32_t action, std::size_t from, std::size_t to) const;
   void pass_on(Tile& tile, std::uint32_t action);
   void transmit(const Tile& tile, std::uint32_t action, const Target& target);
   void count_done(Tile& tile);
@@ -123,6 +125,9 @@ class Executor final : public channel::Lender {
   std::uint32_t granted_ = 0;          ///< The senders were last granted this many tiles.
   std::vector<std::uint32_t> grants_;  ///< Each member has granted this rank this many.
   std::vector<HeldSend> held_;
+  /// While this is set, a value lies in a link's own buffer, so its reductions cannot be put off.
+  bool borrows_payload_ = false;
+  PostedReductions posted_;  ///< It is last, to wait for the workers before the rest is destroyed.
 };
 
 }  // namespace meshccl::engine

@@ -53,14 +53,20 @@ constexpr bool is_float_type(DataType type) {
 /// Fewer elements than this are not worth the second dispatch.
 constexpr std::size_t kLeastVectorCount = 8;
 
-void fold_fastest(const Fold& fold) {
+thread_local std::uint64_t bytes_added = 0;
+
+inline void fold_fastest(const Fold& fold) {
   const bool vectors = fold.count >= kLeastVectorCount && has_vector_unit() &&
                        (is_float_type(fold.type) || fold.finish == Fold::Finish::Nothing);
-  const std::size_t done = vectors ? fold_vectors(fold) : 0;
+  if (!vectors) return fold_scalar(fold);
+  bytes_added += (fold.input_count - 1) * fold.count * size_of(fold.type);
+  const std::size_t done = fold_vectors(fold);
   if (done < fold.count) fold_scalar(fold, done);
 }
 
 }  // namespace
+
+std::uint64_t reduced_bytes() { return bytes_added; }
 
 bool can_reduce(DataType type, ReduceOp op) {
   using enum ReduceOp;

@@ -6,6 +6,9 @@
 
 namespace meshccl::reduce {
 
+/// The bytes that this thread has added to others, small and scalar reductions aside.
+std::uint64_t reduced_bytes();
+
 /// Whether `op` is defined for `type`.
 bool can_reduce(DataType type, ReduceOp op);
 

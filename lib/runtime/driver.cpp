@@ -43,7 +43,10 @@ void Driver::end_visit() {
   tell_others();
   const engine::Activity& activity = engine_.activity();
   channel::Endpoint& endpoint = engine_.endpoint();
-  if (endpoint.workers() != nullptr && !activity.is_moving_bulk()) endpoint.use_workers(nullptr);
+  if (!activity.is_moving_bulk()) {
+    saturated_since_ = kForever;
+    if (endpoint.workers() != nullptr) endpoint.use_workers(nullptr);
+  }
   handover_.note_busy(activity.is_busy());
   if (handover_.drivers() > 0 || sleeping_) return;
   handover_.note_unattended(activity.is_moving_bulk() || activity.has_scheduled() ||
@@ -76,16 +79,15 @@ bool Driver::await(Lock& lock, const engine::Operation& operation, Clock::time_p
 
 bool Driver::drive(Lock& lock, const std::function<bool()>& done, Clock::time_point deadline) {
   handover_.count_driver(1);
-  saturated_since_ = kForever;
   Clock::time_point idle_since{};
   // The outer test is for a call that another thread has finished during a pause.
   while (!done()) {
     const bool moved = step();
     if (done()) break;
     const Clock::time_point now = Clock::now();
+    watch_load(now, moved);  // This comes first, so that a caller who only polls gets workers too.
     if (now >= deadline) break;
     if (moved || idle_since == Clock::time_point{}) idle_since = now;
-    watch_load(now, now - idle_since);
     tell_others();
     using enum IdlePolicy::Pause;
     const auto pause = moved ? Spin
@@ -110,7 +112,7 @@ void Driver::serve() {
     if (now - counted > Handover::kNap)
       std::tie(drives, counted) = std::pair(handover_.drives(), now);
     if (moved) active = now;
-    watch_load(now, now - active);
+    watch_load(now, moved);
     const bool carrying = engine_.activity().is_busy() || engine_.endpoint().wants_driver();
     if (moved || (carrying && !idle_policy_.shares_core() && now - active < kBackgroundSpin)) {
       let_others_in(lock);
@@ -152,12 +154,13 @@ void Driver::keep_time() {
   hooks_.on_tick();
 }
 
-void Driver::watch_load(Clock::time_point now, Clock::duration idle_for) {
+void Driver::watch_load(Clock::time_point now, bool moved) {
   if (hooks_.helpers == nullptr) return;
+  if (moved) last_moved_ = now;
   const bool bulk = engine_.activity().is_moving_bulk();
-  if (idle_for > Clock::duration::zero() || !bulk) {
+  if (!moved || !bulk) {
     saturated_since_ = kForever;
-    if (idle_for > kSaturatedAfter || !bulk) engine_.endpoint().use_workers(nullptr);
+    if (now - last_moved_ > kSaturatedAfter || !bulk) engine_.endpoint().use_workers(nullptr);
   } else if (now - (saturated_since_ = std::min(saturated_since_, now)) > kSaturatedAfter) {
     engine_.endpoint().use_workers(hooks_.helpers);
   }

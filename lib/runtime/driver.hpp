@@ -66,7 +66,7 @@ class Driver {
   bool drive(Lock& lock, const std::function<bool()>& done, Clock::time_point deadline);
   bool step();
   void keep_time();
-  void watch_load(Clock::time_point now, Clock::duration idle_for);
+  void watch_load(Clock::time_point now, bool moved);
   void let_others_in(Lock& lock);
   void yield(Lock& lock, Clock::time_point now);
   void sleep(Lock& lock, Clock::time_point deadline);
@@ -81,7 +81,7 @@ class Driver {
   IdlePolicy idle_policy_;
   unsigned steps_ = 0;
   Clock::time_point last_tick_ = Clock::now();
-  Clock::time_point saturated_since_ = kForever;
+  Clock::time_point saturated_since_ = kForever, last_moved_{};
 
   // One thread at a time sleeps on the links. Any others wait on `changed_`.
   bool sleeping_ = false, sleeper_woken_ = false;

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <deque>
 #include <exception>
 #include <functional>
 #include <mutex>
@@ -22,9 +23,13 @@ class HelperThreads final : public channel::Workers {
       : helpers_(helpers), place_(std::move(place)) {}
   ~HelperThreads();
 
+  void post(Job& job) override;
+  bool run_posted() override;
   void run(std::size_t count, const std::function<void(std::size_t)>& task) override;
 
  private:
+  void start_helpers();
+  void wake_helpers();
   bool work();
   void help();
 
@@ -35,6 +40,10 @@ class HelperThreads final : public channel::Workers {
   const std::function<void(std::size_t)>* task_ = nullptr;
   std::atomic<std::size_t> unclaimed_ = 0, unfinished_ = 0;
   std::atomic<int> asleep_ = 0;
+
+  std::mutex jobs_mutex_;
+  std::deque<Job*> jobs_;
+  std::atomic<std::size_t> waiting_jobs_ = 0;
 
   std::mutex mutex_;
   std::condition_variable posted_;

@@ -39,6 +39,8 @@ class Link {
     bool sockets = false;
     /// Loses nothing while both ranks live, so its frames need no acknowledgement.
     bool lossless = false;
+    /// The peer's card can write a bulk payload straight into registered memory.
+    bool writes_remotely = false;
   };
 
   explicit Link(Traits traits) : traits_(traits) {}
@@ -61,6 +63,10 @@ class Link {
   /// registered memory and undelivered. A link that cannot promise this otherwise fails.
   virtual void recall(const std::byte* /*payload*/) {}
 
+  /// Whether it may still read `payload`, of a bulk frame that it took.
+  virtual bool may_read(const std::byte* /*payload*/) const { return false; }
+  /// Whether the processor, and not a card, has lately moved the payloads of its bulk lane.
+  virtual bool copies_bulk() const { return true; }
   /// While this is set, a `sockets` link's bulk lane takes as much as it can hold, rather than just
   /// enough to keep the cable busy.
   virtual void set_deep(bool /*deep*/) {}

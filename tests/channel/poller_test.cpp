@@ -53,6 +53,19 @@ TEST_CASE("only sockets that are ready are read") {
   CHECK((ready[0].end->peer == 2 && ready[0].lane == Lane::Bulk));
 }
 
+TEST_CASE("a link that has all the traffic is read without asking, and the others are not missed") {
+  SocketRank rank;
+  for (int frame = 0; frame < 20; ++frame) rank.poller.note_moved(rank.end_to(1), Lane::Small);
+  rank.make_readable(2, Lane::Small);
+  std::map<Rank, int> reads;
+  for (int look = 0; look < 32; ++look) {
+    for (const Poller::LinkLane& each : rank.poller.look(false)) ++reads[each.end->peer];
+  }
+  CHECK(reads == std::map<Rank, int>{{1, 30}, {2, 2}});
+  rank.poller.note_moved(rank.end_to(2), Lane::Small);
+  CHECK(rank.poller.look(false)[0].end->peer == 2);
+}
+
 TEST_CASE("a full socket is watched for room") {
   SocketRank rank;
   LinkEnd& end = rank.end_to(1);

@@ -4,6 +4,8 @@ namespace meshccl::channel {
 
 TEST_CASE("workers move the bulk lanes' bytes, and frames are delivered only after the round") {
   struct InTurn final : Workers {
+    void post(Job&) override { FAIL("a round posts no job"); }
+    bool run_posted() override { return false; }
     void run(std::size_t count, const std::function<void(std::size_t)>& task) override {
       for (tasks = 0; tasks < count; ++tasks) task(tasks);
       over = true;

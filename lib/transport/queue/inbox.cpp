@@ -144,7 +144,8 @@ bool QueueInbox::place(LinkSink& sink) {
     if (message.kind == MessageKind::More) continue;
     std::byte* const placed = message.destination.placed = sink.place(message.header);
     if (message.kind != MessageKind::Announce) continue;
-    const auto keys = placed ? buffer_.domain().find(placed, message.header.length) : std::nullopt;
+    const auto keys =
+        placed ? buffer_.find_registered(placed, message.header.length) : std::nullopt;
     message.granted = keys.has_value();
     unwritten_ += message.granted;
     outbox_.answer(keys ? std::optional(WriteGrant{keys->remote_address, keys->remote_key})
@@ -187,7 +188,8 @@ void QueueInbox::advance_announced(LinkSink& sink) {
     state.waiting.pop();
     --examined_;
     --written_;
-    outbox_.owe(Lane::Bulk, layout_[Lane::Bulk].messages(message.header.length));
+    outbox_.owe(Lane::Bulk, layout_[Lane::Bulk].deposit(message.header.length));
+    copies_ = false;
     if (!message.destination.dropped) {
       sink.deliver(Lane::Bulk, message.header, message.destination.placed);
     }
@@ -217,6 +219,7 @@ void QueueInbox::assemble(Lane lane, const Message& message, LinkSink& sink) {
     return queues_.break_off(kMalformedMessage);
   }
 
+  copies_ |= lane == Lane::Bulk && length >= kMinAnnouncedBytes;
   if (message.bytes == length && message.destination.placed == nullptr) {
     sink.deliver(lane, message.header, message.payload);
   } else {

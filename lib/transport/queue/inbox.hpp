@@ -23,6 +23,8 @@ class QueueInbox {
   /// Takes the lane's next message, which may deliver a frame. False if there is none.
   bool advance(Lane lane, LinkSink& sink);
   bool has_work() const;
+  /// Whether the latest large frame came through the link's own buffers.
+  bool copies() const { return copies_; }
   /// Drops the frames that the sink has placed. False if the peer may yet write one.
   bool revoke();
 
@@ -70,7 +72,7 @@ class QueueInbox {
   std::size_t examined_ = 0;     ///< How many waiting bulk messages place() has seen.
   std::uint32_t unwritten_ = 0, written_ = 0;  ///< Granted frames that are not yet delivered.
   std::uint16_t bulk_promised_ = 0;
-  bool peer_left_ = false;
+  bool peer_left_ = false, copies_ = false;
   std::optional<std::chrono::steady_clock::time_point> missing_since_;
 };
 

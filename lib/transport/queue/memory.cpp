@@ -23,31 +23,28 @@ std::shared_ptr<void> map_link_pages(std::size_t bytes) {
 
 }  // namespace
 
-std::optional<MemoryKeys> MemoryDomain::find(const std::byte* data, std::size_t bytes) const {
-  const std::lock_guard lock(mutex_);
-  // Newest first: an older one may be of memory that was freed, whose pages are no longer these.
-  for (auto entry = regions_.rbegin(); entry != regions_.rend(); ++entry) {
-    const PinnedRegion& region = entry->second;
-    // An address below the region wraps round to a huge offset.
-    const std::uintptr_t offset =
-        reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(region.data);
-    if (offset > region.bytes || bytes > region.bytes - offset) continue;
-    MemoryKeys keys = region.keys;
-    keys.remote_address += offset;
-    return keys;
-  }
-  return std::nullopt;
+void MemoryDomain::publish(RegionTable table) {
+  std::shared_ptr<const RegionTable> other = std::make_shared<RegionTable>(std::move(table));
+  const std::lock_guard lock(table_mutex_);
+  table_.swap(other);
+  latest_.store(table_.get(), std::memory_order_release);
 }
 
 void MemoryDomain::add(std::uint64_t id, std::byte* data, std::size_t bytes) {
   PinnedRegion region = pin(data, bytes, true);
   const std::lock_guard lock(mutex_);
+  RegionTable table = *table_;
+  table.add(id, region.data, region.bytes, region.keys);
   regions_.emplace(id, std::move(region));
+  publish(std::move(table));
 }
 
 void MemoryDomain::remove(std::uint64_t id) {
   decltype(regions_)::node_type region;  // Dropped after the lock.
   const std::lock_guard lock(mutex_);
+  RegionTable table = *table_;
+  table.remove(id);
+  publish(std::move(table));
   region = regions_.extract(id);
 }
 

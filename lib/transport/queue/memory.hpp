@@ -10,14 +10,9 @@
 #include <string>
 #include <vector>
 
-namespace meshccl::transport {
+#include "lib/transport/queue/region_table.hpp"
 
-/// How one device, and the peers that write through it, name a registered byte.
-struct MemoryKeys {
-  std::uintptr_t local = 0;  ///< An lkey or a libfabric descriptor.
-  std::uint64_t remote_key = 0;
-  std::uint64_t remote_address = 0;
-};
+namespace meshccl::transport {
 
 struct PinnedRegion {
   std::byte* data = nullptr;
@@ -32,8 +27,13 @@ class MemoryDomain {
   virtual ~MemoryDomain() = default;
   /// Throws an Error that names the cause and the remedy.
   virtual PinnedRegion pin(std::byte* data, std::size_t bytes, bool peer_writes) = 0;
-  /// The keys of `data`, if one of the callers' registrations holds the whole range.
-  std::optional<MemoryKeys> find(const std::byte* data, std::size_t bytes) const;
+  /// Brings a reader's pointer to the table of the callers' registrations up to date. A table never
+  /// changes, and this only compares two pointers unless there is a newer one.
+  void refresh(std::shared_ptr<const RegionTable>& table) const {
+    if (table.get() == latest_.load(std::memory_order_acquire)) return;
+    const std::lock_guard lock(table_mutex_);
+    table = table_;
+  }
 
  protected:
   /// A subclass calls this before it closes what the regions belong to.
@@ -44,9 +44,13 @@ class MemoryDomain {
   void add(std::uint64_t id, std::byte* data, std::size_t bytes);
   void remove(std::uint64_t id);
 
-  mutable std::mutex mutex_;  ///< The data path takes it, so it is never held while pinning.
-  /// By the registration's id, so the newest is last.
-  std::map<std::uint64_t, PinnedRegion> regions_;
+  void publish(RegionTable table);
+
+  std::mutex mutex_;  ///< It orders the changes, and is not held while pinning.
+  std::map<std::uint64_t, PinnedRegion> regions_;  ///< By the registration's id.
+  mutable std::mutex table_mutex_;  ///< It is held only to copy or replace the pointer.
+  std::shared_ptr<const RegionTable> table_ = std::make_shared<RegionTable>();
+  std::atomic<const RegionTable*> latest_ = table_.get();
 };
 
 /// Keeps every registered range pinned in every domain in use, whichever came first. Thread-safe.
@@ -75,12 +79,17 @@ class LinkBuffer {
   LinkBuffer(std::shared_ptr<MemoryDomain> domain, std::size_t bytes);
   std::byte* data() const { return region_.data; }
   std::uintptr_t key() const { return region_.keys.local; }
-  const MemoryDomain& domain() const { return *domain_; }
+  /// The keys of `data`, if one of the callers' registrations holds the whole range.
+  std::optional<MemoryKeys> find_registered(const std::byte* data, std::size_t bytes) const {
+    domain_->refresh(registered_);
+    return registered_->find(data, bytes);
+  }
 
  private:
   std::shared_ptr<MemoryDomain> domain_;
   std::shared_ptr<void> pages_;
   PinnedRegion region_;
+  mutable std::shared_ptr<const RegionTable> registered_;
 };
 
 /// Throws the Error for a registration that failed with the errno value `error`.

@@ -8,9 +8,6 @@
 namespace meshccl::transport {
 namespace {
 
-/// Below this, two copies cost less than the round trip that would save them.
-constexpr std::uint32_t kMinAnnouncedBytes = 8 << 10;
-
 template <class Value>
 std::span<const std::byte> object_bytes(const Value& value) {
   return {reinterpret_cast<const std::byte*>(&value), sizeof value};
@@ -24,29 +21,32 @@ QueueOutbox::QueueOutbox(QueuePairs& queues, const QueueLayout& layout, const Li
 }
 
 bool QueueOutbox::send(Lane lane, const FrameHeader& header, const std::byte* payload) {
-  if (lane == Lane::Bulk && worth_announcing(header, payload)) return announce(header, payload);
+  if (lane == Lane::Small) return send_fragments(lane, header, payload);
+  if (answered_ > 0 && !announced_[0].grant && announced_[0].unpaid > 0) return false;
+  const bool borrows = worth_announcing(header, payload);
+  if (header.length >= kMinAnnouncedBytes) copies_ = !borrows;
+  if (borrows) return announce(header, payload);
   return send_fragments(lane, header, payload);
 }
 
 bool QueueOutbox::worth_announcing(const FrameHeader& header, const std::byte* payload) const {
-  const LaneLayout& bulk = layout_[Lane::Bulk];
-  // The peer may keep back just under a threshold of credits for ever.
   return layout_.terms.zero_copy && header.length >= kMinAnnouncedBytes &&
          lanes_[lane_index(Lane::Bulk)].taken == 0 &&
-         bulk.messages(header.length) <= bulk.window - bulk.threshold + 1 &&
-         buffer_.domain().find(payload, header.length);
+         buffer_.find_registered(payload, header.length);
 }
 
 bool QueueOutbox::announce(const FrameHeader& header, const std::byte* payload) {
   LaneState& state = lanes_[lane_index(Lane::Bulk)];
-  const std::uint32_t price = layout_[Lane::Bulk].messages(header.length);
+  const std::uint32_t price = layout_[Lane::Bulk].deposit(header.length);
   if (state.credits < price || !post(Lane::Bulk, MessageKind::Announce, object_bytes(header))) {
     return false;
   }
   state.credits -= price;
   if (borrowed_.size() == layout_[Lane::Bulk].window) borrowed_.pop();
   borrowed_.push() = payload;
-  announced_.push() = {.payload = payload, .length = header.length};
+  announced_.push() = {.payload = payload,
+                       .length = header.length,
+                       .unpaid = layout_[Lane::Bulk].messages(header.length) - price};
   return true;
 }
 
@@ -86,7 +86,7 @@ bool QueueOutbox::flush() {
 
 bool QueueOutbox::follow_up(Announced& frame) {
   // Looked up again, since a caller that gave up may have released the memory meanwhile.
-  const auto keys = buffer_.domain().find(frame.payload, frame.length);
+  const auto keys = buffer_.find_registered(frame.payload, frame.length);
   if (!keys) queues_.break_off("memory was deregistered while a frame in it was being sent");
   if (!keys || queues_.broken()) return false;
 
@@ -99,8 +99,13 @@ bool QueueOutbox::follow_up(Announced& frame) {
       if (!queues_.write(piece, frame.grant->address, frame.grant->key, signal)) return false;
       record_post(Lane::Bulk, head, signal);
     } else {
-      piece.bytes = std::min(piece.bytes, layout_[Lane::Bulk].payload);
-      if (!post(Lane::Bulk, MessageKind::Body, {}, {}, piece)) return false;
+      const LaneLayout& bulk = layout_[Lane::Bulk];
+      std::uint32_t& credits = lanes_[lane_index(Lane::Bulk)].credits;
+      const std::uint32_t price = bulk.messages(piece.bytes) == frame.unpaid ? 1 : 0;
+      piece.bytes = std::min(piece.bytes, bulk.payload);
+      if (credits < price || !post(Lane::Bulk, MessageKind::Body, {}, {}, piece)) return false;
+      credits -= price;
+      frame.unpaid -= price;
     }
     frame.sent += piece.bytes;
   }
@@ -184,7 +189,8 @@ void QueueOutbox::credit(const std::array<std::uint8_t, 2>& credits) {
   for (const Lane lane : kLanes) {
     LaneState& state = lanes_[lane_index(lane)];
     state.credits += credits[lane_index(lane)];
-    const std::size_t held = lane == Lane::Bulk ? announced_.size() : 0;
+    // A declined frame may have had all of its deposit back.
+    const std::size_t held = lane == Lane::Bulk && !announced_.empty() ? announced_.size() - 1 : 0;
     if (state.credits + held > layout_[lane].window) {
       queues_.break_off("the peer returned credits that it never had");
     }

@@ -26,6 +26,8 @@ class QueueOutbox {
 
   /// Whether a frame with this payload may still be on its way from the caller's memory.
   bool may_read(const std::byte* payload) const;
+  /// Whether the latest large frame was copied.
+  bool copies() const { return copies_; }
   /// Whether every send that is sure to finish has.
   bool drained() const;
 
@@ -45,6 +47,7 @@ class QueueOutbox {
   struct Announced {
     const std::byte* payload = nullptr;
     std::uint32_t length = 0, sent = 0;
+    std::uint32_t unpaid = 0;  ///< If it is declined, so many of its last messages need a credit.
     std::optional<WriteGrant> grant;
   };
 
@@ -69,6 +72,7 @@ class QueueOutbox {
   WindowQueue<std::optional<WriteGrant>> answers_;
   /// The payloads of the last window of announcements. Any before them have been delivered.
   WindowQueue<const std::byte*> borrowed_;
+  bool copies_ = false;
 };
 
 }  // namespace meshccl::transport

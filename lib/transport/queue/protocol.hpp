@@ -6,9 +6,11 @@
 //
 // A large bulk frame in registered memory is announced instead. The answer is a Grant, and then the
 // payload goes by RDMA write, followed by Written; or a Decline, and then it goes as Body messages.
-// The announcement pays for them in advance, so later frames that wait for it cannot starve it.
+// The announcement pays for the first of them in advance, and the credits that those bring back go
+// to the rest, so later frames that wait for it cannot starve it.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <meshccl/error.hpp>
 #include <string>
@@ -54,6 +56,8 @@ std::uint32_t message_checksum(const std::byte* message, std::size_t bytes);
 
 /// Thunderbolt moves, matches and counts messages in units of this size.
 inline constexpr std::uint32_t kThunderboltFrameBytes = 4096;
+/// Below this, two copies cost less than the round trip that would save them.
+inline constexpr std::uint32_t kMinAnnouncedBytes = 8 << 10;
 inline constexpr std::size_t kMaxWindow = 64;
 /// With this many, every send-only message is a single Thunderbolt frame.
 inline constexpr std::uint16_t kMaxHalvings = 5;
@@ -77,6 +81,10 @@ struct LaneLayout {
   std::size_t slots_at = 0, ring_at = 0;  ///< Offsets in the link's buffer.
 
   std::uint32_t messages(std::uint32_t length) const { return (length + payload - 1) / payload; }
+  /// What an announcement pays. The peer may keep back just under a threshold of credits for ever.
+  std::uint32_t deposit(std::uint32_t length) const {
+    return std::min(messages(length), threshold);
+  }
 };
 
 struct QueueLayout {

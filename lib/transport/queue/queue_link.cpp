@@ -15,7 +15,7 @@ class QueueLink final : public Link {
  public:
   QueueLink(std::string_view transport, const QueueTerms& terms, LinkBuffer buffer,
             std::unique_ptr<QueuePairs> queues)
-      : Link({.transport = transport}),
+      : Link({.transport = transport, .writes_remotely = terms.zero_copy != 0}),
         layout_(terms),
         buffer_(std::move(buffer)),
         queues_(std::move(queues)),
@@ -70,10 +70,15 @@ class QueueLink final : public Link {
   }
 
   void recall(const std::byte* payload) override {
-    if (failed() || !outbox_.may_read(payload)) return;
+    if (!may_read(payload)) return;
     queues_->break_off("it was shut to stop a read of memory that was taken back");
     close();
   }
+
+  bool may_read(const std::byte* payload) const override {
+    return !failed() && outbox_.may_read(payload);
+  }
+  bool copies_bulk() const override { return outbox_.copies() || inbox_.copies(); }
 
   void abandon() override {
     outbox_.say_goodbye();

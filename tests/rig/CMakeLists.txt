@@ -1,0 +1,1 @@
+meshccl_suite(rig GROUP quick LINKS meshccl_rig)
