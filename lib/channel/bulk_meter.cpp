@@ -12,10 +12,12 @@ constexpr double kUncountedBytes = transport::kMaxPayloadBytes;
 
 static double seconds_in(Millis span) { return std::chrono::duration<double>(span).count(); }
 
-BulkMeter::BulkMeter(double floor, const Timers& timers)
-    : floor_(floor),
-      window_length_(std::max({kShortestWindow, timers.peer_timeout / 2,
-                               Millis(static_cast<long>(2000 * kUncountedBytes / floor))})) {}
+void BulkMeter::set_floor(double floor, const Timers& timers) {
+  floor_ = floor;
+  window_length_ = std::max({kShortestWindow, timers.peer_timeout / 2,
+                             Millis(static_cast<long>(2000 * kUncountedBytes / floor))});
+  begin_window();
+}
 
 BulkMeter::Verdict BulkMeter::tick(Millis elapsed, bool on_trial,
                                    const std::function<void()>& read) {

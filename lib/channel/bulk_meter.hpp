@@ -17,9 +17,8 @@ class BulkMeter {
  public:
   enum class Verdict : std::uint8_t { None, Sound, Slow, Stuck };
 
-  BulkMeter() = default;
   /// A link is slow below `floor` bytes a second, and sound again at sound_rate().
-  BulkMeter(double floor, const Timers& timers);
+  void set_floor(double floor, const Timers& timers);
 
   void note_frame(std::uint64_t bytes) {
     received_ += bytes;

@@ -21,9 +21,13 @@ class EchoMeter {
     std::uint64_t sent = 0, received = 0, bulk = 0;
   };
 
-  EchoMeter() = default;
-  /// A link is slow below `floor` bytes a second, over a window of that length.
-  EchoMeter(double floor, Millis window) : floor_(floor), window_length_(window) {}
+  /// A link is slow below `floor` bytes a second, over a window of that length, if its round trip
+  /// also takes more than `delay_ticks`.
+  void set_limits(double floor, Millis window, std::uint32_t delay_ticks) {
+    floor_ = floor;
+    window_length_ = window;
+    stale_ticks_ = std::max(delay_ticks, 2U) + 1;  // With no delay, an echo is up to two ticks old.
+  }
 
   /// Bulk data has moved lately, so this end should speak at every tick.
   bool is_active() const { return active_for_ > 0; }
@@ -38,7 +42,7 @@ class EchoMeter {
     const std::uint32_t echo = std::exchange(echo_, 0);
     if (is_active() && is_dry && echo != 0) {
       ++window_.samples;
-      window_.stale += ticks_ - echo >= kStaleTicks ? 1 : 0;
+      window_.stale += ticks_ - echo >= stale_ticks_ ? 1 : 0;
     }
     ++ticks_;
     const bool moved = std::exchange(bulk_, traffic.bulk) != traffic.bulk;
@@ -54,8 +58,6 @@ class EchoMeter {
   }
 
  private:
-  // With no queue, an echo is at most two ticks old.
-  static constexpr std::uint32_t kStaleTicks = 3;
   static constexpr int kActiveTicks = 25, kFewestSamples = 8;
 
   struct Window {
@@ -68,7 +70,7 @@ class EchoMeter {
   Millis window_length_{0};
   Window window_;
   std::uint64_t bulk_ = 0;
-  std::uint32_t ticks_ = 1, heard_ = 0, echo_ = 0;
+  std::uint32_t stale_ticks_ = 0, ticks_ = 1, heard_ = 0, echo_ = 0;
   int active_for_ = 0;
 };
 

@@ -20,9 +20,12 @@ Endpoint::Endpoint(const Network& network, Rank self, transport::Connector& conn
 bool Endpoint::poll(bool expect_bulk) {
   bool moved = false, failed = false;
   if (workers_ != nullptr) {
+    if (relay_.saw_bulk()) slots_.reclaim();
     moved = round_.run(*workers_, links_.ends(), [this](const WorkerRound::Arrival& arrival) {
       reading_ = arrival.end;
-      deliver(Lane::Bulk, arrival.header, arrival.payload);
+      if (!arrival.is_in_slot) return deliver(Lane::Bulk, arrival.header, arrival.payload);
+      reading_->note_received(Lane::Bulk, arrival.header);
+      relay_.forward(Lane::Bulk, arrival.header, arrival.payload, reading_->peer, &slots_);
     });
   }
   for (const auto& [end, lane] :

@@ -12,6 +12,8 @@ namespace meshccl::channel {
 constexpr double kSlowShareAlone = 0.6, kSlowShareInCompany = 1.0 / 8;
 // No link is slow at this many bytes a second, since its queue then drains within a few ticks.
 constexpr double kHighestFloor = 50e6;
+// A queue that delays pings by this much is no passing burst.
+constexpr Millis kLongQueue{40};
 // A filler frame is larger than any packet, so it crosses only a link that passes full-size ones.
 constexpr std::size_t kFillerBytes = 64 << 10;
 // This bounds what one ping can make a rank queue. It covers the longest tick at the highest floor.
@@ -33,6 +35,7 @@ void LinkHealth::count_links() {
       for (const ResourceId id : side) users_[id] += link.standby ? 0 : 1;
     }
   }
+  for (LinkEnd& end : links_.ends()) set_floor(end);
 }
 
 bool LinkHealth::is_alone(const LinkEnd& end) const {
@@ -40,7 +43,7 @@ bool LinkHealth::is_alone(const LinkEnd& end) const {
   return link.switches == 0 && users_[link.resources[0].front()] == 1;
 }
 
-void LinkHealth::on_opened(LinkEnd& end) {
+double LinkHealth::floor_of(const LinkEnd& end) const {
   const LinkSpec& link = setup_.network->links[end.id];
   const double slow_share = is_alone(end) ? kSlowShareAlone : kSlowShareInCompany;
   double floor = kHighestFloor;
@@ -48,8 +51,22 @@ void LinkHealth::on_opened(LinkEnd& end) {
     const double share = double(setup_.network->resources[id].speed) / 8 / std::max(users_[id], 1);
     floor = std::min(floor, slow_share * share);
   }
-  end.meter = BulkMeter(floor, Timers(end.patience() * setup_.timers.peer_timeout));
-  watches_[end.index] = {.echoes = {floor, end.meter.window_length()}};
+  return floor;
+}
+
+void LinkHealth::set_floor(LinkEnd& end) {
+  const double floor = floor_of(end);
+  end.meter.set_floor(floor, Timers(end.patience() * setup_.timers.peer_timeout));
+  const std::chrono::nanoseconds round_trip(2LL * setup_.network->links[end.id].latency_ns);
+  const auto queued_ticks = (kLongQueue + round_trip) / setup_.timers.tick;
+  watches_[end.index].echoes.set_limits(floor, end.meter.window_length(),
+                                        std::uint32_t(queued_ticks));
+}
+
+void LinkHealth::on_opened(LinkEnd& end) {
+  end.meter = {};
+  watches_[end.index] = {};
+  set_floor(end);
   if (!is_judged(end)) links_.end_trial(end);
 }
 

@@ -26,13 +26,16 @@ class LinkHealth {
 
  private:
   struct Watch {
-    EchoMeter echoes;
+    EchoMeter echoes = {};
     LaneDepth depth = {};
     std::uint64_t told = 0;  ///< The last `bulk_sent` that went out.
   };
 
   /// Whether the link has a direct cable to itself.
   bool is_alone(const LinkEnd& end) const;
+  /// The link is slow below this many bytes a second.
+  double floor_of(const LinkEnd& end) const;
+  void set_floor(LinkEnd& end);
   /// `is_dry` says that the small lane has just been found empty.
   void judge(LinkEnd& end, Millis elapsed, bool is_dry, const Read& read);
   void send_pong(LinkEnd& end, bool is_dry);

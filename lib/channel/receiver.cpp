@@ -29,10 +29,9 @@ std::byte* Receiver::place(LinkEnd& end, const FrameHeader& header) {
   return place.data;
 }
 
-// A worker may not ask another link whether a slot is free, and it is copying anyway.
 std::byte* Receiver::place_relayed(LinkEnd& end, const FrameHeader& header) {
-  if (slots_ == nullptr || end.with_workers || !end.link()->traits().writes_remotely)
-    return nullptr;
+  if (slots_ == nullptr || !end.link()->traits().writes_remotely) return nullptr;
+  if (!end.with_workers) slots_->reclaim();
   std::byte* const data = slots_->take();
   if (data != nullptr) placements_.push_back({{data}, &end, Routes::kNoRank, 0, header.length});
   return data;

@@ -7,11 +7,16 @@ namespace meshccl::channel {
 // Blocks of 4 MiB, up to 32 MiB. A busy link holds a window of 8 slots in each direction.
 constexpr std::size_t kSlotsPerBlock = 16, kMostBlocks = 8;
 
+void RelaySlots::reclaim() {
+  for (Slot& slot : slots_) {
+    if (slot.state != State::Sent) continue;
+    const transport::Link* link = slot.reader->link();
+    if (link == nullptr || !link->may_read(slot.data)) slot.state = State::Free;
+  }
+}
+
 std::byte* RelaySlots::take() {
-  const auto is_free = [](const Slot& slot) {
-    if (slot.state != State::Sent) return slot.state == State::Free;
-    return slot.reader->link() == nullptr || !slot.reader->link()->may_read(slot.data);
-  };
+  const auto is_free = [](const Slot& slot) { return slot.state == State::Free; };
   auto slot = std::find_if(slots_.begin(), slots_.end(), is_free);
   if (slot == slots_.end()) {
     if (!grow()) return nullptr;

@@ -16,6 +16,8 @@ class RelaySlots final : public Lender {
   /// Gives room for one payload. It is null if the links cannot use registered memory, or the slots
   /// have run out; the payload is then copied.
   std::byte* take();
+  /// Frees the slots that links have finished reading. No worker may be using a link.
+  void reclaim();
   /// Its frame was dropped before it was passed on.
   void give_back(const std::byte* data) { slots_[index_of(data)].state = State::Free; }
   /// Its frame is queued on `end`. Returns the token for on_returned().

@@ -217,6 +217,7 @@ bool Sender::flush(Queue& queue, std::unique_lock<std::mutex>* lock) {
   if (!lock && (!end.link() || end.is_full(queue.lane) || end.is_with_workers(queue.lane))) {
     links_.dial_if_unused(end);
     backlog_ = true;
+    refused_ |= end.is_with_workers(queue.lane);
     return false;
   }
   for (bool moved = false;; moved = true) {

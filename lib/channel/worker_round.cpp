@@ -16,8 +16,11 @@ class WorkerRound::Sink final : public transport::LinkSink {
   void deliver(Lane, const FrameHeader& header, const std::byte* payload) override {
     std::unique_lock lock(round_.mutex_);
     Arrival& arrival = round_.arrivals_.emplace_back(Arrival{&end_, header, payload});
-    if (round_.receiver_.is_placed(payload)) return;
-    std::byte* home = round_.receiver_.place(end_, header);
+    const bool is_placed = round_.receiver_.is_placed(payload);
+    std::byte* home = is_placed ? nullptr : round_.receiver_.place(end_, header);
+    // A relay's slot is claimed now, since an earlier arrival may revoke this link's places.
+    arrival.is_in_slot = round_.receiver_.take_relayed(is_placed ? payload : home);
+    if (is_placed) return;
     if (home == nullptr) home = (arrival.copy = round_.pool_.take(header.length)).get();
     arrival.payload = home;
     lock.unlock();

@@ -17,6 +17,7 @@ class WorkerRound {
     FrameHeader header;
     const std::byte* payload;
     PayloadPool::Copy copy = {};
+    bool is_in_slot = false;  ///< It is to be relayed, and holds one of the RelaySlots.
   };
 
   WorkerRound(Sender& sender, Receiver& receiver, PayloadPool& pool)

@@ -17,6 +17,31 @@ int index_named(const std::vector<T>& list, const std::string& name) {
   return static_cast<int>(std::find_if(list.begin(), list.end(), is_it) - list.begin());
 }
 
+// A switch is the segment that has the most of its ports, and a segment is at most one switch.
+void drop_ports_that_left_their_switch(const Survey& survey, Wiring& wiring) {
+  using Place = std::pair<int, int>;  // A switch's node, and a segment.
+  std::map<Place, std::vector<std::size_t>> cables_at;
+  for (std::size_t cable = 0; cable < wiring.ends.size(); ++cable) {
+    const auto [port, far_port] = wiring.ends[cable].ports;
+    if (port == kNoPort || far_port != kNoPort) continue;
+    const int node = wiring.topology.cables[cable].ends[1].node;
+    cables_at[{node, survey.ports[port].segment}].push_back(cable);
+  }
+  std::vector<std::pair<Place, std::vector<std::size_t>>> places(cables_at.begin(),
+                                                                 cables_at.end());
+  std::stable_sort(places.begin(), places.end(),
+                   [](const auto& a, const auto& b) { return a.second.size() > b.second.size(); });
+  std::set<int> switches, segments;
+  for (const auto& [place, cables] : places) {
+    if (cables.size() > 1 && !switches.contains(place.first) &&
+        segments.insert(place.second).second) {
+      switches.insert(place.first);
+    } else {
+      for (const std::size_t cable : cables) wiring.ends[cable] = {};
+    }
+  }
+}
+
 // Adds the cables of a found wiring to a known one. The hosts are the same nodes in both.
 class CableAdder {
  public:
@@ -93,10 +118,15 @@ KnownWiring::KnownWiring(const Survey& survey, const Wiring& wiring,
 }
 
 void KnownWiring::remember(const Survey& survey) {
-  for (const Port& port : survey.ports) {
+  const bool is_first = readings_.empty();
+  for (PortId id = 0; id < static_cast<PortId>(survey.ports.size()); ++id) {
+    const Port& port = survey.ports[id];
     if (!may_be_cabled(port)) continue;
+    const bool failed =
+        !is_first && !reading_of(survey, id) && port.rdma_active && !port.rdma_works;
     const int limit = port.segment == kNoSegment ? 0 : survey.segments[port.segment].mtu_limit;
-    readings_[{port.host, port.name}] = {port, limit};
+    Reading& reading = readings_[{port.host, port.name}];
+    reading = {port, limit, failed ? reading.failed_trials + 1 : 0};
   }
 }
 
@@ -105,8 +135,9 @@ const KnownWiring::Reading* KnownWiring::reading_of(const Survey& survey, PortId
   const auto found = readings_.find({port.host, port.name});
   if (found == readings_.end()) return nullptr;
   const Port& before = found->second.port;
-  const bool same = before.reported == port.reported && before.rdma_active == port.rdma_active;
-  return same ? &found->second : nullptr;
+  const bool same = before.reported == port.reported && before.rdma_active == port.rdma_active &&
+                    before.mtu >= port.mtu;
+  return same && found->second.failed_trials != 1 ? &found->second : nullptr;
 }
 
 Wiring KnownWiring::locate(const Survey& survey) const {
@@ -126,6 +157,7 @@ Wiring KnownWiring::locate(const Survey& survey) const {
       wiring.ends[cable] = ends;
     }
   }
+  if (!is_fixed_) drop_ports_that_left_their_switch(survey, wiring);
   return wiring;
 }
 
@@ -144,9 +176,11 @@ void KnownWiring::recall_readings(Survey& survey) const {
 }
 
 void KnownWiring::recall_rdma(Survey& survey) const {
-  for (PortId id = 0; id < static_cast<PortId>(survey.ports.size()); ++id) {
-    const Reading* reading = reading_of(survey, id);
-    if (reading != nullptr && reading->port.rdma_works) survey.ports[id].rdma_works = true;
+  for (const Wiring::Ends& ends : locate(survey).ends) {
+    for (const PortId id : ends.ports) {
+      const Reading* reading = id == kNoPort ? nullptr : reading_of(survey, id);
+      if (reading != nullptr && reading->port.rdma_works) survey.ports[id].rdma_works = true;
+    }
   }
 }
 

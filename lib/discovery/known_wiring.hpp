@@ -18,13 +18,14 @@ class KnownWiring {
   KnownWiring(const Survey& survey, const Wiring& wiring, control::TransportKind transport,
               bool is_fixed);
 
+  void fix() { is_fixed_ = true; }
   const Topology& topology() const { return topology_; }
   /// This wiring, with the survey's ports behind the cables that are in place, and kNoPort behind
   /// the others.
   Wiring locate(const Survey& survey) const;
   /// Gives the earlier readings to the unchanged ports of a survey that has not measured them.
   void recall_readings(Survey& survey) const;
-  /// Keeps RDMA for the unchanged ports that had it. A trial can fail only because the job's own
+  /// Keeps RDMA for the unchanged cables that had it. A trial can fail only because the job's own
   /// links hold the device's queues.
   void recall_rdma(Survey& survey) const;
   /// Whether the survey, with its readings recalled, shows a port or a cable that needs measuring.
@@ -37,9 +38,10 @@ class KnownWiring {
   struct Reading {
     Port port;
     int mtu_limit = 0;
+    int failed_trials = 0;  ///< Of RDMA. A device that has just appeared gets a second chance.
   };
 
-  /// Null if the port is new, or reports something else than when it was measured.
+  /// Null if the port is new, has changed since it was measured, or is due another trial.
   const Reading* reading_of(const Survey& survey, PortId port) const;
   void remember(const Survey& survey);
 

@@ -221,7 +221,7 @@ void Executor::combine(Tile& tile, std::uint32_t action) {
   } else if (value.bytes > 0) {
     reduce_bytes(tile, action, 0, value.bytes);
   }
-  pass_on(tile, action);
+  posted_.empty() ? pass_on(tile, action) : posted_.append_done({tile.index, action});
 }
 
 // Sends a value that now exists, and runs each reduction for which it was the last input.

@@ -31,6 +31,8 @@ class PostedReductions {
       throw;
     }
   }
+  /// Queues a step that is done already, to come back after the others.
+  void append_done(Step step) { jobs_.emplace_back(reduce_, step).done = true; }
   /// Does one on this thread, unless the oldest is done already.
   void help() {
     if (!empty() && !jobs_.front().done) workers_->run_posted();

@@ -60,9 +60,9 @@ void Resurvey::attend() {
     failures_ = 0;
   } catch (const std::exception& error) {
     meeting_.give_up(error.what());
-    failures_ = (failures_ + 1) % kMostFailedMeetings;
-    if (failures_ > 0) ask_at_ = os::deadline_in(kAskAgainAfter);
-    const bool warns = failures_ == 0 && meeting_.is_chair() && !meeting_.is_stopped();
+    if (++failures_ < kMostFailedMeetings) ask_at_ = os::deadline_in(kAskAgainAfter);
+    const bool warns =
+        failures_ >= kMostFailedMeetings && meeting_.is_chair() && !meeting_.is_stopped();
     context_.setup().log(warns ? LogLevel::Warn : LogLevel::Debug,
                          fmt::format("could not look for new cables: {}", error.what()));
   }

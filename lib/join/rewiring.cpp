@@ -59,18 +59,15 @@ Topology with_distinct_ports(Topology topology) {
   return topology;
 }
 
+// Null if some rank would gain too many links.
 std::shared_ptr<const Network> next_version(const Topology& topology, const Network& latest,
                                             std::size_t latest_cables, const Network& first) {
   std::vector<std::size_t> earlier_cables = latest.earlier_cables;
   earlier_cables.push_back(latest_cables);
   Network network = build_network(topology, std::move(earlier_cables));
   for (Rank rank = 0; rank < network.ranks(); ++rank) {
-    if (network.links_of[rank].size() <= first.links_of[rank].size() + channel::kMostAddedLinks) {
-      continue;
-    }
-    throw Error(ErrorCode::InvalidUsage,
-                fmt::format("rank {} may gain at most {} links while the job runs; restart it",
-                            rank, channel::kMostAddedLinks));
+    const std::size_t added = network.links_of[rank].size() - first.links_of[rank].size();
+    if (added > channel::kMostAddedLinks) return nullptr;
   }
   return std::make_shared<const Network>(std::move(network));
 }
@@ -122,10 +119,20 @@ Rewiring::State Rewiring::prepare(ChannelMeeting& meeting, const discovery::Surv
     next.network = next_version(next.wiring.topology(), *agreed_.network, cables, *first_network_);
   }
   for (const int cable : changed) {
-    if (!meeting.is_chair()) break;
     next.news.push_back(
         describe_change(next.wiring.topology(), cable, std::cmp_greater_equal(cable, cables)));
   }
+  if (!next.network) {
+    next.network = agreed_.network;
+    next.wiring = agreed_.wiring;
+    next.wiring.fix();
+    next.wiring.merge(survey);
+    next.news = {
+        fmt::format("new cables stay idle until the job restarts, since a rank may gain "
+                    "at most {} links",
+                    channel::kMostAddedLinks)};
+  }
+  if (!meeting.is_chair()) next.news.clear();
 
   const discovery::Wiring located = next.wiring.locate(survey);
   const PathFinder finder(survey, located, *next.network, settings_);

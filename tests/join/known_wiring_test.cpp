@@ -75,6 +75,27 @@ TEST_CASE("a port joins the switch that it hears, and a switch with two hosts le
   CHECK_NOTHROW(build_network(known.topology()));
 }
 
+TEST_CASE("a port that leaves its switch, for another or for a direct cable, gets a new cable") {
+  KnownWiring known = known_from(cabled({{0, 10, 20, 30}, {1, 11, 21, 31}}));
+  CHECK(merged(known, cabled({{1, 10, 20, 30}, {0, 11, 21, 31}})) ==
+        "h0:p0 switch1: h0:p1 switch0: ");
+  CHECK(merged(known, cabled({{0, 10, 20}, {1, 11, 21, 31}, {30, 2}})) == "h0:p2 h3:p0 ");
+}
+
+TEST_CASE("a new cable's RDMA is tried twice, and its ports' past does not stand in for a trial") {
+  MadeUpCluster first = cabled({{0, 10}, {11, 20}, {21, 30}});
+  MadeUpCluster later = cabled({{0, 10}, {11, 30}, {21, 32}, {22, 1}});
+  for (Port& port : first.survey.ports) port.rdma_active = port.rdma_works = true;
+  for (Port& port : later.survey.ports) port.rdma_active = true;
+  KnownWiring known = known_from(first);
+  known.recall_rdma(later.survey);
+  CHECK((later.survey.ports[0].rdma_works && !later.survey.ports[4].rdma_works));
+  known.merge(later.survey);
+  CHECK(known.has_news(later.survey));
+  known.merge(later.survey);
+  CHECK_FALSE(known.has_news(later.survey));
+}
+
 TEST_CASE("a cable's speed changes only if its port reports another") {
   KnownWiring known = known_from(cabled({{0, 10}, {11, 20}, {21, 30}}));
   MadeUpCluster later = cabled({{0, 10}, {11, 20}, {21, 30}});

@@ -33,6 +33,9 @@ sigset_t launcher_signals() {
   for (const int number : {SIGCHLD, SIGALRM, SIGINT, SIGTERM, SIGHUP, SIGQUIT}) {
     sigaddset(&set, number);
   }
+  struct sigaction hangup {};
+  ::sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler == SIG_IGN) sigdelset(&set, SIGHUP);  // Started under nohup.
   return set;
 }
 

@@ -22,7 +22,8 @@ inline constexpr std::array<Assumption, 6> kAssumptions = {{
     {"switch", &CostModel::switch_ns, "Latency added by a switch"},
     {"call", &CostModel::call_ns, "Time spent once in each call"},
     {"frame", &CostModel::frame_ns, "Processor time to send or receive a frame"},
-    {"kib", &CostModel::kib_ns, "Processor time for each KiB sent, received or reduced"},
+    {"kib", &CostModel::kib_ns,
+     "Processor time for each KiB sent or received; a sum takes 30% of it"},
 }};
 
 /// The nanoseconds typed after the option of that name.

@@ -172,7 +172,8 @@ tools::Command make_plan_command() {
   for (const std::string& form : shape_forms()) wirings += " " + form;
   std::vector<tools::Argument> options = {
       {"wiring", &arguments->wiring, wirings, true},
-      {"-c,--collective", &arguments->collective, "Any collective that bench runs"},
+      {"-c,--collective", &arguments->collective,
+       "A collective with equal counts, such as allreduce or alltoall"},
       {"-s,--size", &arguments->size, "Bytes, counted as nccl-tests counts them"},
       {"-d,--datatype", &arguments->type, "The element type"},
       {"-r,--root", &arguments->root, "The root's place in the group"},

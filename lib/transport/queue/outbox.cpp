@@ -192,9 +192,12 @@ void QueueOutbox::credit(const std::array<std::uint8_t, 2>& credits) {
     // A declined frame may have had all of its deposit back.
     const std::size_t held = lane == Lane::Bulk && !announced_.empty() ? announced_.size() - 1 : 0;
     if (state.credits + held > layout_[lane].window) {
-      queues_.break_off("the peer returned credits that it never had");
+      return queues_.break_off("the peer returned credits that it never had");
     }
   }
+  // Frames are delivered in order, and each undelivered one but the first holds a credit.
+  const std::size_t spent = layout_[Lane::Bulk].window - lanes_[lane_index(Lane::Bulk)].credits;
+  while (borrowed_.size() > spent + 1) borrowed_.pop();
 }
 
 void QueueOutbox::answered(const std::optional<WriteGrant>& grant) {

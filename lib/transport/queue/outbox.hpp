@@ -70,7 +70,7 @@ class QueueOutbox {
   WindowQueue<Announced> announced_;
   std::size_t answered_ = 0;  ///< How many of `announced_`, from the front.
   WindowQueue<std::optional<WriteGrant>> answers_;
-  /// The payloads of the last window of announcements. Any before them have been delivered.
+  /// The payloads of the latest announcements. Any before them have been delivered.
   WindowQueue<const std::byte*> borrowed_;
   bool copies_ = false;
 };
