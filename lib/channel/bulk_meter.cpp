@@ -49,10 +49,14 @@ BulkMeter::Verdict BulkMeter::tick(Millis elapsed, bool on_trial,
   }
   const Window past = std::exchange(window_, {received_, {}, received_});
   if (enough) return past.span <= window_length_ ? Verdict::Sound : Verdict::None;
-  if (on_trial) rest_ = Millis(static_cast<long>(3000 * bytes / sound_rate()));
+  rate_ = double(received_ - past.received_by_half) / seconds_in(past.span - past.first_half);
+  // A link that healed during its trial goes straight on to the next.
+  if (on_trial && rate_ < sound_rate()) {
+    const auto early_bytes = static_cast<double>(past.received_by_half - past.received_before);
+    rest_ = Millis(static_cast<long>(6000 * std::min(early_bytes, bytes / 2) / sound_rate()));
+  }
   const bool slow = bytes + kUncountedBytes < floor_ * seconds_in(past.span);
   if (!slow || 4 * past.starved < 3 * past.samples) return Verdict::None;
-  rate_ = double(received_ - past.received_by_half) / seconds_in(past.span - past.first_half);
   return motionless_ >= window_length_ / 2 ? Verdict::Stuck : Verdict::Slow;
 }
 

@@ -80,11 +80,10 @@ void LinkHealth::take(LinkEnd& end, const FrameHeader& header) {
   const auto ping = fields_of<LinkPing>(header);
   echoes.note(ping.stamps);
   end.meter.note_sent(ping.bulk_sent);
-  if (ping.fillers > 0 && sender_.is_clear(end, Lane::Bulk)) {
+  const std::uint64_t wanted = std::min(ping.fillers, kMostFillers);
+  for (std::uint64_t queued = sender_.waiting_once(end, Lane::Bulk); queued < wanted; ++queued) {
     static const std::vector<std::byte> filler(kFillerBytes);
-    for (auto left = std::min(ping.fillers, kMostFillers); left > 0; --left) {
-      sender_.send_once(end, Lane::Bulk, make_header(Filler{}, filler.size()), filler.data());
-    }
+    sender_.send_once(end, Lane::Bulk, make_header(Filler{}, filler.size()), filler.data());
   }
   send_pong(end, false);
 }

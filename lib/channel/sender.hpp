@@ -72,7 +72,10 @@ class Sender {
   bool is_all_acknowledged() const;
   /// Whether a link that is in use has a frame to finish.
   bool is_mid_frame() const;
-  bool is_clear(const LinkEnd& end, Lane lane) { return queue_of(end, lane).is_clear(); }
+  /// How many frames from send_once() the lane has yet to take.
+  std::size_t waiting_once(const LinkEnd& end, Lane lane) {
+    return queue_of(end, lane).once.size();
+  }
   PayloadPool& pool() { return pool_; }
 
  private:

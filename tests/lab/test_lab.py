@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.jobs import meshccl, run, run_lab, start_lab
+from tests.support.jobs import Job, meshccl, run, run_lab, start_lab
 from tests.support.rigs import built
 
 pytestmark = pytest.mark.lab
@@ -152,6 +153,14 @@ def test_a_signalled_rank_gives_the_status():
         result = job.finish(check=False)
     assert result.returncode == 137
     assert "rank 1 on n1 was killed" in result.stderr
+
+
+@pytest.mark.parametrize("launcher", [["lab", "pair"], ["run", "-n", 2]])
+def test_a_job_under_nohup_survives_a_hangup(launcher):
+    with Job(["nohup", built("meshccl"), *launcher, "--", "sh", "-c", "echo up; sleep 1"]) as job:
+        job.wait_for("up", count=2)
+        job.process.send_signal(signal.SIGHUP)
+        job.finish()
 
 
 def test_a_killed_lab_leaves_nothing_behind():

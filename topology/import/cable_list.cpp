@@ -15,7 +15,10 @@ void CableList::refuse(const std::string& where, const std::string& cause) const
               fmt::format("{}{}{}: {}", source_, where.empty() ? "" : ", ", where, cause));
 }
 
-int CableList::add_node(const std::string& name, const std::string& where, bool is_switch) {
+int CableList::add_node(const std::string& written, const std::string& where, bool is_switch) {
+  // A topology file drops the blanks around a name, and the wiring must be the same once saved.
+  const std::string name(trim_blanks(written));
+  if (name.empty()) refuse(where, "a node needs a name");
   const auto added =
       node_by_name_.emplace(fold_case(name), static_cast<int>(topology_.nodes.size()));
   if (!added.second) return added.first->second;
@@ -38,7 +41,8 @@ void CableList::add_cable(const ListedCable& listed) {
   Cable cable;
   cable.speed = listed.speed;
   for (const int side : {0, 1}) {
-    cable.ends[side] = {add_node(listed.nodes[side], listed.where), listed.ports[side]};
+    cable.ends[side] = {add_node(listed.nodes[side], listed.where),
+                        std::string(trim_blanks(listed.ports[side]))};
   }
   if (cable.ends[0].node == cable.ends[1].node) {
     refuse(listed.where,

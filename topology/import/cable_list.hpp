@@ -27,7 +27,7 @@ class CableList {
   [[noreturn]] void refuse(int row, const std::string& cause) const {
     refuse(row_name(row), cause);
   }
-  int add_node(const std::string& name, const std::string& where, bool is_switch = false);
+  int add_node(const std::string& written, const std::string& where, bool is_switch = false);
   /// A cable that is listed again from its other end counts once.
   void add_cable(const ListedCable& listed);
   /// Tells the user of an assumption, once.
