@@ -2,6 +2,7 @@
 
 The cases:
   tcp     two ranks on one unlimited veth
+  tcp2    the same on two veths, with each rank in a process session of its own
   shm     two ranks on shared memory
   mesh    four ranks on an unlimited full mesh
   cables  16 MiB on rate-limited wirings, as a share of each wiring's bound
@@ -35,6 +36,11 @@ MEDIUM = Work((256 * KIB, MIB, 4 * MIB), 5, 60)
 LARGE = Work((16 * MIB, 64 * MIB), 1, 6)
 LATENCY_CASES = {
     "tcp": ("Two ranks on one unlimited veth", Rig("pair"), (SMALL, MEDIUM, LARGE)),
+    "tcp2": (
+        "Two ranks on two unlimited veths, each in its own session",
+        Rig("pair:2", own_sessions=True),
+        (SMALL, MEDIUM, LARGE),
+    ),
     "shm": ("Two ranks on shared memory", Rig(None), (SMALL, MEDIUM, LARGE)),
     "mesh": (
         "Four ranks on an unlimited full mesh",

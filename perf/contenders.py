@@ -15,11 +15,13 @@ class Rig:
 
     wiring: str | None
     limited: bool = False
+    own_sessions: bool = False  # Each rank has a process session of its own, as under ssh.
 
     def launcher(self, *lab_options: str) -> list[object]:
         if self.wiring is None:
             return [MESHCCL, "run", "-n", 2, "--"]
-        return in_lab(self.wiring, *lab_options, *([] if self.limited else ["--unlimited"]))
+        lab = in_lab(self.wiring, *lab_options, *([] if self.limited else ["--unlimited"]))
+        return [*lab, "setsid", "--wait"] if self.own_sessions else lab
 
     def first_host_variable(self, name: str) -> list[str]:
         return output_of([*self.launcher("--once"), "printenv", name]).split()
@@ -56,7 +58,7 @@ def meshccl(rig: Rig) -> Iterator[Contender]:
 
 
 def floor(rig: Rig) -> Iterator[Contender]:
-    if rig == Rig("pair"):
+    if rig.wiring and rig.wiring.startswith("pair") and not rig.limited:
         program = [*rig.launcher(), BIN / "floor_allreduce", "10.1.0.0"]
         yield Contender("floor", "send, spin, add", lambda work: [*program, *work.arguments()])
 
@@ -67,10 +69,10 @@ def _forced(algorithm: int) -> dict[str, object]:
 
 def _mpi_variants(rig: Rig, hosts: int) -> dict[str, dict[str, object]]:
     variants = {"default": {}, "ring": _forced(4)}
+    ports = rig.first_host_variable("MESHCCL_LAB_PORTS") if rig.wiring else []
+    if hosts == 2 and len(ports) > 1:
+        variants["ring, all cables"] = {**_forced(4), "btl_tcp_if_include": ",".join(ports)}
     if rig.limited:
-        ports = rig.first_host_variable("MESHCCL_LAB_PORTS")
-        if hosts == 2 and len(ports) > 1:
-            variants["ring, all cables"] = {**_forced(4), "btl_tcp_if_include": ",".join(ports)}
         return variants
     btl, eager = ("tcp", 1 << 17) if rig.wiring else ("vader", 1 << 16)
     large_eager = {f"btl_{btl}_{name}": eager for name in ("eager_limit", "max_send_size")}

@@ -194,7 +194,9 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("wirings", nargs="*", default=("triangle", "ring:4", "spark4-mesh"))
     parser.add_argument("--cables", type=int, nargs="+", help="only these; by default each in turn")
-    parser.add_argument("--faults", "--pulls", nargs="+", type=fault_name, default=("open", "silent"))
+    parser.add_argument(
+        "--faults", "--pulls", nargs="+", type=fault_name, default=("open", "silent")
+    )
     parser.add_argument("--size", type=int, default=16 * MIB, help="in bytes")
     args = parser.parse_args()
 
