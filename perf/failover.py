@@ -99,11 +99,11 @@ class Fault:
         links = tomllib.loads(self.wiring_text)["link"]
         own = links[self.cable]
         return [
-            (*end.split(":"), float(link["speed"].replace("M", "").replace("G", "e3")))
+            (host, port, float(link["speed"].replace("M", "").replace("G", "e3")))
             for link in links
             if link is own or ("twin" in own and link.get("twin") == own["twin"])
-            for end in link["ends"]
-            if ":" in end
+            for host, _, port in (end.partition(":") for end in link["ends"])
+            if port
         ]
 
     def lab_options(self) -> list[str]:

@@ -23,7 +23,7 @@ struct CountedJob {
 
   std::vector<Cost> all_reduce(bool in_place = false) {
     const std::size_t at = in_place ? 0 : kCount;
-    const std::vector<Cost> costs = run([&](std::span<std::uint32_t> own) {
+    std::vector<Cost> costs = run([&](std::span<std::uint32_t> own) {
       return Call::all_reduce(own.first(kCount), own.subspan(at, kCount));
     });
     std::uint32_t first = 0;
@@ -32,7 +32,7 @@ struct CountedJob {
     return costs;
   }
   std::vector<Cost> all_to_all() {
-    const std::vector<Cost> costs = run([](std::span<std::uint32_t> own) {
+    std::vector<Cost> costs = run([](std::span<std::uint32_t> own) {
       return Call::all_to_all(own.first(kCount), own.last(kCount));
     });
     const std::size_t block = kCount / job.size();
@@ -45,7 +45,7 @@ struct CountedJob {
   std::vector<Cost> send_across() {
     for (auto& own : memory) std::fill(own.begin() + kCount, own.end(), 0);
     Rank next = 0;
-    const std::vector<Cost> costs = run([&](std::span<std::uint32_t> own) {
+    std::vector<Cost> costs = run([&](std::span<std::uint32_t> own) {
       const Rank rank = next++;
       return rank < 2 ? Call::send(own.first(kCount), rank + 2)
                       : Call::receive(own.last(kCount), rank - 2);
