@@ -11,7 +11,8 @@ DROP_LARGE = (
     "nft 'add table ip fault; add chain ip fault in { type filter hook prerouting priority 0; };"
     " add rule ip fault in iifname eth0 meta length > 1500 drop'"
 )
-SHAPE = "tc qdisc replace dev eth0 root tbf rate {} burst 32kb latency 50ms"
+# A packet of 64 KiB that is already queued would block a smaller bucket for ever.
+SHAPE = "tc qdisc replace dev eth0 root tbf rate {} burst 80kb latency 50ms"
 
 
 def more_rounds(job, down):
