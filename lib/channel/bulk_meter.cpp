@@ -56,7 +56,8 @@ BulkMeter::Verdict BulkMeter::tick(Millis elapsed, bool on_trial,
     rest_ = Millis(static_cast<long>(6000 * std::min(early_bytes, bytes / 2) / sound_rate()));
   }
   const bool slow = bytes + kUncountedBytes < floor_ * seconds_in(past.span);
-  if (!slow || 4 * past.starved < 3 * past.samples) return Verdict::None;
+  if (!slow) return Verdict::None;
+  if (4 * past.starved < 3 * past.samples) return Verdict::Suspect;
   return motionless_ >= window_length_ / 2 ? Verdict::Stuck : Verdict::Slow;
 }
 

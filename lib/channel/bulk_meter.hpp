@@ -15,7 +15,8 @@ namespace meshccl::channel {
 
 class BulkMeter {
  public:
-  enum class Verdict : std::uint8_t { None, Sound, Slow, Stuck };
+  /// A link is Suspect if its rate is low, but it has not starved this end often enough.
+  enum class Verdict : std::uint8_t { None, Sound, Suspect, Slow, Stuck };
 
   /// A link is slow below `floor` bytes a second, and sound again at sound_rate().
   void set_floor(double floor, const Timers& timers);

@@ -21,6 +21,11 @@ class EchoMeter {
     std::uint64_t sent = 0, received = 0, bulk = 0;
   };
 
+  struct Finding {
+    double rate;   ///< The bytes a second that the busier direction carries.
+    bool is_sure;  ///< Most echoes were stale, and not just some.
+  };
+
   /// A link is slow below `floor` bytes a second, over a window of that length, if its round trip
   /// also takes more than `delay_ticks`.
   void set_limits(double floor, Millis window, std::uint32_t delay_ticks) {
@@ -37,8 +42,8 @@ class EchoMeter {
     if (theirs.echo != 0) echo_ = theirs.echo;
   }
 
-  /// If the link is slow, returns the bytes a second that its busier direction carries.
-  std::optional<double> tick(Millis elapsed, bool is_dry, const Traffic& traffic) {
+  /// Returns a finding if the link seems slow.
+  std::optional<Finding> tick(Millis elapsed, bool is_dry, const Traffic& traffic) {
     const std::uint32_t echo = std::exchange(echo_, 0);
     if (is_active() && is_dry && echo != 0) {
       ++window_.samples;
@@ -49,12 +54,12 @@ class EchoMeter {
     active_for_ = moved ? kActiveTicks : std::max(active_for_ - 1, 0);
     if (is_active() && (window_.span += elapsed) < window_length_) return {};
     const Window past = std::exchange(window_, {traffic});
-    if (!is_active() || past.samples < kFewestSamples || 4 * past.stale < 3 * past.samples)
-      return {};
+    if (!is_active() || past.samples < kFewestSamples || 4 * past.stale < past.samples) return {};
     const auto bytes =
         std::max(traffic.sent - past.before.sent, traffic.received - past.before.received);
     const double rate = double(bytes) / std::chrono::duration<double>(past.span).count();
-    return rate < floor_ ? std::optional(rate) : std::nullopt;
+    if (rate >= floor_) return {};
+    return Finding{rate, 4 * past.stale >= 3 * past.samples};
   }
 
  private:

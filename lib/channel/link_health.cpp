@@ -118,10 +118,14 @@ Heartbeat::Verdict LinkHealth::tick(LinkEnd& end, Millis elapsed, int slowdown, 
 std::uint64_t LinkHealth::filler_wanted(const LinkEnd& end) const {
   if (routes_.has_left(setup_.self) || routes_.has_left(end.peer)) return 0;
   if (links_.is_on_trial(end)) return end.meter.is_waiting() ? 0 : 1;
+  const auto each_tick = [&](double rate) {
+    const double bytes = rate * double(setup_.timers.tick.count()) / 1000;
+    return static_cast<std::uint64_t>(std::ceil(bytes / kFillerBytes));
+  };
+  if (watches_[end.index].suspicion.wants_filler()) return each_tick(end.meter.floor());
   // A slow link that is still in use is judged by its data, which filler would only hold up.
   if (!links_.is_slow(end) || routes_.usable(end.id) || end.meter.is_resting()) return 0;
-  const double bytes = 2 * end.meter.sound_rate() * double(setup_.timers.tick.count()) / 1000;
-  return static_cast<std::uint64_t>(std::ceil(bytes / kFillerBytes));
+  return each_tick(2 * end.meter.sound_rate());
 }
 
 void LinkHealth::judge(LinkEnd& end, Millis elapsed, bool is_dry, const Read& read) {
@@ -131,15 +135,25 @@ void LinkHealth::judge(LinkEnd& end, Millis elapsed, bool is_dry, const Read& re
   watch.depth.tick(elapsed, end.is_full(Lane::Bulk), end.bulk_sent(), end.meter.floor());
   if (watch.depth.is_deep() != was_deep) end.link()->set_deep(!was_deep);
 
-  std::optional<double> low_rate;
+  std::optional<EchoMeter::Finding> late;
   if (is_alone(end) && !end.standby) {
-    low_rate = watch.echoes.tick(elapsed, is_dry,
-                                 {end.counters.bytes_sent, end.counters.bytes_received,
-                                  end.bulk_sent() + end.meter.received()});
+    late = watch.echoes.tick(elapsed, is_dry,
+                             {end.counters.bytes_sent, end.counters.bytes_received,
+                              end.bulk_sent() + end.meter.received()});
   }
   const bool slow = links_.is_slow(end);
   const BulkMeter::Verdict verdict = end.meter.tick(elapsed, slow, [&] { read(Lane::Bulk); });
+  std::optional<double> low_rate;
+  if (late && late->is_sure) low_rate = late->rate;
   if (verdict == BulkMeter::Verdict::Slow) low_rate = end.meter.rate();
+
+  watch.suspicion.tick(elapsed);
+  if (low_rate || !routes_.is_sound(end.id) || verdict == BulkMeter::Verdict::Sound) {
+    watch.suspicion.settle();
+  } else if ((late || verdict == BulkMeter::Verdict::Suspect) && !end.standby) {
+    watch.suspicion.raise(end.meter.window_length());
+  }
+
   if (verdict == BulkMeter::Verdict::Stuck) {
     links_.take_down(end, "small packets arrive but large ones do not, as when the MTUs differ");
   } else if (verdict == BulkMeter::Verdict::Sound && slow) {

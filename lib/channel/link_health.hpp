@@ -6,6 +6,7 @@
 #include "lib/channel/echo_meter.hpp"
 #include "lib/channel/lane_depth.hpp"
 #include "lib/channel/sender.hpp"
+#include "lib/channel/suspicion.hpp"
 
 namespace meshccl::channel {
 
@@ -28,6 +29,7 @@ class LinkHealth {
   struct Watch {
     EchoMeter echoes = {};
     LaneDepth depth = {};
+    Suspicion suspicion = {};
     std::uint64_t told = 0;  ///< The last `bulk_sent` that went out.
   };
 

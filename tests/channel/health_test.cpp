@@ -104,6 +104,38 @@ TEST_CASE("a slow cable is found behind a queue that holds up its pings too") {
   CHECK_THAT(job.log, has_text("is slow") && !has_text("is back"));
 }
 
+TEST_CASE("a link that seems slow under short calls is loaded, and judged by that") {
+  TimedJob job("pair:2@250M", 1);
+  job.frame_bytes = 32 << 10;
+  job.window_bytes = 96 << 10;
+  const auto filler = [&] {
+    const double frames = job.members[0].bytes_from[1] / job.frame_bytes;
+    double bytes = -frames * double(job.frame_bytes + sizeof(FrameHeader));
+    for (const LinkEnd& end : job.members[0].endpoint->links()) {
+      bytes += double(end.meter.received());
+    }
+    return bytes;
+  };
+  job.run_for(4s);
+  job.wires[1].fill({0.1});
+  for (int looks = 0; filler() == 0; job.run_for(100ms)) REQUIRE(++looks < 35);
+  REQUIRE(job.log.empty());
+
+  SECTION("it is slow") {
+    job.run_for(3s);
+    CHECK(job.ranks_without({1}) == 2);
+    CHECK_THAT(job.log, has_text("is slow"));
+  }
+  SECTION("it is sound, and is left alone") {
+    job.wires[1] = {};
+    job.run_for(3s);
+    const double sent = filler();
+    job.run_for(5s);
+    CHECK(filler() == sent);
+    CHECK((job.log.empty() && job.is_intact()));
+  }
+}
+
 TEST_CASE("only a lane that is full and lags is made deep, and not for ever") {
   LaneDepth depth;
   std::uint64_t sent = 0;

@@ -156,7 +156,7 @@ class TimedJob {
   std::vector<std::array<Wire, 2>> wires;  ///< By link, and then by the sending side.
   std::vector<Member> members;
   std::minstd_rand random;
-  std::uint32_t frame_bytes = 64 << 10;
+  std::uint32_t frame_bytes = 64 << 10, window_bytes = 1 << 20;
   std::string log;
 
  private:
@@ -173,7 +173,8 @@ class TimedJob {
     }
     endpoint.accept();
     for (const LinkEnd& end : endpoint.links()) {
-      for (; !endpoint.is_lost(end.peer) && member.in_flight[end.id] < (1 << 20) / frame_bytes;) {
+      for (;
+           !endpoint.is_lost(end.peer) && member.in_flight[end.id] < window_bytes / frame_bytes;) {
         FrameHeader header = make_header(Note{member.next_on[end.id]++}, frame_bytes);
         header.flags = kAckNow;
         ++member.in_flight[end.id];
