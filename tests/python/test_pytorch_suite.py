@@ -23,7 +23,7 @@ OUR_WORDING = {
 @pytest.fixture
 def outcomes(python, tmp_path):
     uv = BUILD / "python/tools/bin/uv"
-    run([uv, "--quiet", "--native-tls", "pip", "install", "--python", python, "expecttest"])
+    run([uv, "--quiet", "--system-certs", "pip", "install", "--python", python, "expecttest"])
 
     def run_suite(backend, posing_as, *patterns):
         results = tmp_path / f"{backend}.json"
