@@ -184,12 +184,20 @@ void forbid_fragments(int fd, int family) {
 
 std::string local_socket_path(const std::string& tag) { return '\0' + ("meshccl-" + tag); }
 
-Descriptor open_interface_events() {
-  Descriptor socket(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
-  sockaddr_nl groups{.nl_family = AF_NETLINK,
-                     .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
-  if (::bind(socket.get(), reinterpret_cast<sockaddr*>(&groups), sizeof groups) != 0) return {};
+static Descriptor netlink_subscribe(int protocol, std::uint32_t groups) {
+  Descriptor socket(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, protocol));
+  sockaddr_nl address{.nl_family = AF_NETLINK, .nl_groups = groups};
+  if (::bind(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) return {};
   return socket;
+}
+
+Descriptor open_interface_events() {
+  return netlink_subscribe(NETLINK_ROUTE, RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR);
+}
+
+Descriptor open_device_events() {
+  constexpr std::uint32_t kFromKernel = 1;
+  return netlink_subscribe(NETLINK_KOBJECT_UEVENT, kFromKernel);
 }
 
 void add_interface_details(std::vector<Interface>& interfaces) {

@@ -26,6 +26,8 @@ std::string local_socket_path(const std::string& tag);
 /// Opens a non-blocking socket that gets a message whenever a network device or an address changes,
 /// if the system has such a thing.
 Descriptor open_interface_events();
+/// The same, for a device of any kind that is added or removed.
+Descriptor open_device_events();
 /// Fills in what getifaddrs does not tell.
 void add_interface_details(std::vector<Interface>& interfaces);
 /// Its part for systems that tell by an ioctl whether a port has a cable, or is wireless.

@@ -33,6 +33,8 @@ std::string local_socket_path(const std::string& tag) { return "/tmp/meshccl-" +
 
 Descriptor open_interface_events() { return {}; }
 
+Descriptor open_device_events() { return {}; }
+
 void add_interface_details(std::vector<Interface>& interfaces) {
   const Descriptor socket = open_socket(AF_INET, SOCK_DGRAM);
   for (Interface& each : interfaces) {

@@ -11,6 +11,8 @@ void protect_from_fork(const LoadedLibrary& /*library*/) {}
 
 bool requires_grh(const ibv_port_attr& /*port*/) { return false; }
 
+bool is_in_sysfs(const ibv_device& /*device*/) { return false; }
+
 }  // namespace meshccl::transport
 
 #endif

@@ -35,6 +35,7 @@ int transport_of(const ibv_device& device) {
 VerbsDevice::VerbsDevice(const VerbsApi& api, ibv_device* device, bool force_send_only)
     : api_(api),
       name_(api.get_device_name(device)),
+      was_in_sysfs_(is_in_sysfs(*device)),
       context_(api.open_device(device), api.close_device),
       pd_(nullptr, api.dealloc_pd) {
   if (!context_) {
@@ -73,6 +74,12 @@ VerbsDevice::~VerbsDevice() {
 }
 
 bool VerbsDevice::is_stale() const { return failed_ && !is_unplugged(); }
+
+bool VerbsDevice::give_up_if_removed() {
+  if (!was_in_sysfs_ || is_in_sysfs(*context_->device)) return false;
+  handle({"the device was removed"});
+  return true;
+}
 
 /// A Thunderbolt device has one port, and refuses everything else while that is down.
 bool VerbsDevice::is_unplugged() const {

@@ -46,6 +46,10 @@ class VerbsDevice final : public MemoryDomain {
   /// Whether to close it and open it again: after a fatal error, or once a Thunderbolt cable is
   /// back.
   bool is_stale() const;
+  /// Whether give_up_if_removed() can tell.
+  bool shows_removal() const { return was_in_sysfs_; }
+  /// If the system is removing the device, ends all its queues and returns true.
+  bool give_up_if_removed();
 
  private:
   bool can_create(ibv_qp_type type) const;
@@ -56,6 +60,7 @@ class VerbsDevice final : public MemoryDomain {
 
   VerbsApi api_;
   std::string name_;
+  const bool was_in_sysfs_;
   VerbsHandle<ibv_context> context_;
   VerbsHandle<ibv_pd> pd_;
   ibv_device_attr limits_{};

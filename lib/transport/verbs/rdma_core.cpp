@@ -2,6 +2,8 @@
 
 #ifndef __APPLE__
 
+#include <unistd.h>
+
 #include <cerrno>
 
 namespace meshccl::transport {
@@ -60,6 +62,8 @@ void protect_from_fork(const LoadedLibrary& library) {
 }
 
 bool requires_grh(const ibv_port_attr& port) { return (port.flags & IBV_QPF_GRH_REQUIRED) != 0; }
+
+bool is_in_sysfs(const ibv_device& device) { return ::access(device.dev_path, F_OK) == 0; }
 
 }  // namespace meshccl::transport
 

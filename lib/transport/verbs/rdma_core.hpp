@@ -30,5 +30,7 @@ EventReader find_event_reader(const LoadedLibrary& library);
 void protect_from_fork(const LoadedLibrary& library);
 /// True of InfiniBand's virtual functions, whose packets need GIDs.
 bool requires_grh(const ibv_port_attr& port);
+/// Whether sysfs shows the device to programs. That ends as soon as its removal begins.
+bool is_in_sysfs(const ibv_device& device);
 
 }  // namespace meshccl::transport

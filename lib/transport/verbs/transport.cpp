@@ -2,11 +2,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <optional>
 #include <random>
 
 #include "lib/transport/queue/queue_link.hpp"
 #include "lib/transport/verbs/address.hpp"
 #include "lib/transport/verbs/queues.hpp"
+#include "lib/transport/verbs/removal_watch.hpp"
 
 namespace meshccl::transport {
 namespace {
@@ -189,6 +191,8 @@ class VerbsTransport final : public RdmaTransport {
     const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(api_.get_device_list(&count),
                                                                     api_.free_device_list);
     Scan found;
+    // One that has gone may be dropped here before the watch has seen to it.
+    for (const auto& device : devices_) device->give_up_if_removed();
     std::vector<std::shared_ptr<VerbsDevice>> usable;
     for (ibv_device* listed : std::span(list.get(), list ? count : 0)) {
       const auto known = std::find_if(devices_.begin(), devices_.end(), [&](const auto& device) {
@@ -201,6 +205,7 @@ class VerbsTransport final : public RdmaTransport {
         for (RdmaPort& port : describe_ports(*device))
           found.ports.emplace_back(device, std::move(port));
         usable.push_back(device);
+        if (!removals_ && device->shows_removal()) removals_.emplace([this] { close_removed(); });
       } catch (const Error& error) {
         found.trouble = error.what();
       }
@@ -209,12 +214,19 @@ class VerbsTransport final : public RdmaTransport {
     return found;
   }
 
+  /// A device closes once its links have gone too.
+  void close_removed() {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(devices_, [](const auto& device) { return device->give_up_if_removed(); });
+  }
+
   const VerbsApi api_;
   const bool force_send_only_;
   const PacketMarks marks_;
   const std::shared_ptr<MemoryRegistry> registry_ = std::make_shared<MemoryRegistry>();
   std::mutex mutex_;
   std::vector<std::shared_ptr<VerbsDevice>> devices_;
+  std::optional<RemovalWatch> removals_;  ///< It is last, so that its thread ends first.
 };
 
 }  // namespace
