@@ -4,13 +4,17 @@
 
 namespace meshccl::join {
 
+PortWatch::State PortWatch::state_of(const os::Interface& device) {
+  return {device.index, device.up && device.carrier, device.mtu};
+}
+
 void PortWatch::add(const std::vector<std::string>& ports) {
   if (ports.empty()) return;
   if (!events_) events_.emplace();
   const std::vector<os::Interface> devices = os::list_interfaces();
   for (const os::Interface& device : devices) {
     if (std::count(ports.begin(), ports.end(), device.name) == 0) continue;
-    ports_.try_emplace(device.name, State{device.index, device.up && device.carrier});
+    ports_.try_emplace(device.name, state_of(device));
   }
   for (const std::string& port : ports) ports_.try_emplace(port);
 }
@@ -25,13 +29,15 @@ std::vector<PortWatch::Change> PortWatch::compare(const std::vector<os::Interfac
     const auto device =
         std::find_if(devices.begin(), devices.end(),
                      [&port = port](const auto& each) { return each.name == port; });
-    const State now =
-        device == devices.end() ? State{} : State{device->index, device->up && device->carrier};
+    const State now = device == devices.end() ? State{} : state_of(*device);
     Change change{port, {}, now.index != 0 && now.index != before.index};
     if (before.works && now.index != before.index) {
       change.fault = port + " was removed";
     } else if (before.works && !now.works) {
       change.fault = port + (device->up ? " has lost its carrier" : " was set down");
+    } else if (before.works && now.mtu < before.mtu) {
+      // A connection keeps the packet size that its two ends agreed on.
+      change.fault = port + "'s MTU was lowered";
     }
     if (change.is_new || !change.fault.empty()) changes.push_back(std::move(change));
     before = now;

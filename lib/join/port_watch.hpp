@@ -1,4 +1,5 @@
-// Follows this host's network devices as they lose their carrier, vanish and come back.
+// Follows this host's network devices as they lose their carrier, shrink their MTU, vanish and
+// return.
 #pragma once
 
 #include <map>
@@ -33,7 +34,10 @@ class PortWatch {
   struct State {
     std::uint32_t index = 0;  ///< It is 0 while there is no such device.
     bool works = false;
+    int mtu = 0;
   };
+
+  static State state_of(const os::Interface& device);
 
   std::optional<InterfaceEvents> events_;
   std::map<std::string, State> ports_;

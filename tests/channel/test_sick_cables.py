@@ -51,6 +51,12 @@ def test_a_slow_cable_is_left_out_until_it_heals(job, rate):
     finish(job)
 
 
+def test_a_link_is_made_again_when_one_end_lowers_its_mtu(job):
+    job.labctl("shell", "n0", "ip link set eth0 mtu 1500")
+    job.wait_for(r"is down \(eth0's MTU was lowered\)")
+    finish(job)
+
+
 def test_a_reported_pull_needs_no_heartbeat():
     env = {"MESHCCL_PEER_TIMEOUT": 3600}
     with start_lab("triangle", driver("load", "plain"), options=BRISK, env=env) as job:
