@@ -1,5 +1,6 @@
 # Each folder is a target and a namespace, and includes only the folders above it here.
 meshccl_layer(os SOURCES os/*.cpp LINKS fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+set_source_files_properties(os/linux_tcp.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Highway's headers alone (see reduce/vector.cpp), whose target pragmas must stay in that file.
 meshccl_layer(reduce SOURCES reduce/*.cpp)
 target_include_directories(meshccl_reduce SYSTEM PRIVATE ${hwy_INCLUDE_DIRS})

@@ -156,6 +156,8 @@ def harm_and_heal(load: Load, fault: Fault) -> Json:
         if healed[0].end > healed_at + LONGEST_HEALING_SECONDS:
             break
         healed = healed[1:] + load.calls(1)
+    # A cap can hide the cable's absence, and then its return comes later than this.
+    settled = load.calls(MEASURED_CALLS, healed_at + SETTLING_SECONDS)
     return {
         "cable": fault.cable,
         "fault": fault.name,
@@ -164,7 +166,7 @@ def harm_and_heal(load: Load, fault: Fault) -> Json:
         "damaged_share": load.gbps(damaged)
         / bound_gbps(without_cable(fault.wiring_text, fault.cable)),
         "healing_seconds": max(0.0, healed[1].start - healed_at),
-        "healed_share": load.gbps(load.calls(MEASURED_CALLS)) / whole_bound,
+        "healed_share": load.gbps(settled) / whole_bound,
     }
 
 

@@ -43,6 +43,7 @@ class BulkMeter {
   /// Filler takes from the caps and buses that sound links share. So after a failed trial the link
   /// rests, the longer the more it carried.
   bool is_resting() const { return rest_ > Millis{0}; }
+  void rest(Millis span) { rest_ = span; }
   /// Roughly how many bytes a second arrived just before the latest verdict of Slow.
   double rate() const { return rate_; }
 

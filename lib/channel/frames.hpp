@@ -4,6 +4,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "lib/os/packet_counts.hpp"
 #include "lib/transport/frame.hpp"
 
 namespace meshccl::channel {
@@ -58,11 +59,13 @@ struct LinkPing {
   std::uint64_t bulk_sent;  ///< The bytes that this end has given to the bulk lane; see BulkMeter.
   std::uint64_t fillers;    ///< So many Filler frames are asked for, to try the link with.
   Stamps stamps;
+  os::PacketCounts packets;  ///< See LossMeter.
 };
 struct LinkPong {
   static constexpr std::uint8_t kKind = 1;
   std::uint64_t bulk_sent;
   Stamps stamps;
+  os::PacketCounts packets;
 };
 using Reports = NoFields<2>;  ///< The payload is an array of Report.
 using Filler = NoFields<3>;   ///< The payload is zeros.

@@ -12,6 +12,9 @@ namespace meshccl::channel {
 constexpr double kSlowShareAlone = 0.6, kSlowShareInCompany = 1.0 / 8;
 // No link is slow at this many bytes a second, since its queue then drains within a few ticks.
 constexpr double kHighestFloor = 50e6;
+// A lossy link is left out below this many floors, and is then tried after each rest.
+constexpr double kLossyFloors = 1.5;
+constexpr Millis kRestIfLossy{4'000};
 // A queue that delays pings by this much is no passing burst.
 constexpr Millis kLongQueue{40};
 // A filler frame is larger than any packet, so it crosses only a link that passes full-size ones.
@@ -71,14 +74,16 @@ void LinkHealth::on_opened(LinkEnd& end) {
 }
 
 void LinkHealth::take(LinkEnd& end, const FrameHeader& header) {
-  EchoMeter& echoes = watches_[end.index].echoes;
+  Watch& watch = watches_[end.index];
   if (header.kind == LinkPong::kKind) {
     const auto pong = fields_of<LinkPong>(header);
-    echoes.note(pong.stamps);
+    watch.echoes.note(pong.stamps);
+    watch.losses.note(pong.packets);
     return end.meter.note_sent(pong.bulk_sent);
   }
   const auto ping = fields_of<LinkPing>(header);
-  echoes.note(ping.stamps);
+  watch.echoes.note(ping.stamps);
+  watch.losses.note(ping.packets);
   end.meter.note_sent(ping.bulk_sent);
   const std::uint64_t wanted = std::min(ping.fillers, kMostFillers);
   for (std::uint64_t queued = sender_.waiting_once(end, Lane::Bulk); queued < wanted; ++queued) {
@@ -90,7 +95,8 @@ void LinkHealth::take(LinkEnd& end, const FrameHeader& header) {
 
 void LinkHealth::send_pong(LinkEnd& end, bool is_dry) {
   Watch& watch = watches_[end.index];
-  const LinkPong pong{watch.told = end.bulk_sent(), watch.echoes.stamps(is_dry)};
+  const LinkPong pong{watch.told = end.bulk_sent(), watch.echoes.stamps(is_dry),
+                      end.link()->packet_counts()};
   sender_.send_once(end, Lane::Small, make_header(pong));
 }
 
@@ -101,7 +107,8 @@ Heartbeat::Verdict LinkHealth::tick(LinkEnd& end, Millis elapsed, int slowdown, 
   const bool judged = is_judged(end);
   const std::uint64_t fillers = judged ? filler_wanted(end) : 0;
   if (beat.send_ping || fillers > 0 || (judged && end.meter.is_waiting())) {
-    const LinkPing ping{watch.told = end.bulk_sent(), fillers, watch.echoes.stamps(is_dry)};
+    const LinkPing ping{watch.told = end.bulk_sent(), fillers, watch.echoes.stamps(is_dry),
+                        end.link()->packet_counts()};
     sender_.send_once(end, Lane::Small, make_header(ping));
   } else if (beat.send_pong || watch.echoes.is_active() ||
              (judged && watch.told != end.bulk_sent())) {
@@ -128,6 +135,16 @@ std::uint64_t LinkHealth::filler_wanted(const LinkEnd& end) const {
   return each_tick(2 * end.meter.sound_rate());
 }
 
+void LinkHealth::judge_losses(LinkEnd& end, Millis elapsed) {
+  const bool slow = links_.is_slow(end);
+  const std::optional<double> lost = watches_[end.index].losses.tick(
+      elapsed, end.meter.received(), kLossyFloors * end.meter.floor(), slow);
+  if (!lost) return;
+  end.meter.rest(kRestIfLossy);
+  if (!slow)
+    links_.set_slow(end, fmt::format("it loses {:.0f}% of its packets or more", 100 * *lost));
+}
+
 void LinkHealth::judge(LinkEnd& end, Millis elapsed, bool is_dry, const Read& read) {
   if (end.meter.received() >= kFillerBytes) links_.end_trial(end);
   Watch& watch = watches_[end.index];
@@ -137,6 +154,7 @@ void LinkHealth::judge(LinkEnd& end, Millis elapsed, bool is_dry, const Read& re
 
   std::optional<EchoMeter::Finding> late;
   if (is_alone(end) && !end.standby) {
+    judge_losses(end, elapsed);
     late = watch.echoes.tick(elapsed, is_dry,
                              {end.counters.bytes_sent, end.counters.bytes_received,
                               end.bulk_sent() + end.meter.received()});

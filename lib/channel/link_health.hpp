@@ -1,10 +1,11 @@
-// Pings this rank's links, and acts on what each one's Heartbeat, BulkMeter and EchoMeter find. A
-// silent or stuck link is taken down, and a slow one is reported. Either is tried with filler until
-// it is well.
+// Pings this rank's links, and acts on what each one's Heartbeat and meters find. A silent or stuck
+// link is taken down, and a slow or lossy one is reported. Each is tried with filler until it is
+// well.
 #pragma once
 
 #include "lib/channel/echo_meter.hpp"
 #include "lib/channel/lane_depth.hpp"
+#include "lib/channel/loss_meter.hpp"
 #include "lib/channel/sender.hpp"
 #include "lib/channel/suspicion.hpp"
 
@@ -28,6 +29,7 @@ class LinkHealth {
  private:
   struct Watch {
     EchoMeter echoes = {};
+    LossMeter losses = {};
     LaneDepth depth = {};
     Suspicion suspicion = {};
     std::uint64_t told = 0;  ///< The last `bulk_sent` that went out.
@@ -40,6 +42,7 @@ class LinkHealth {
   void set_floor(LinkEnd& end);
   /// `is_dry` says that the small lane has just been found empty.
   void judge(LinkEnd& end, Millis elapsed, bool is_dry, const Read& read);
+  void judge_losses(LinkEnd& end, Millis elapsed);
   void send_pong(LinkEnd& end, bool is_dry);
   std::uint64_t filler_wanted(const LinkEnd& end) const;
 

@@ -1,4 +1,4 @@
-// Everything that differs between systems. linux.cpp has it all for Linux. Elsewhere, and under
+// Everything that differs between systems. linux*.cpp have it all for Linux. Elsewhere, and under
 // MESHCCL_POSIX_ONLY, posix.cpp has it, but for the few calls that macos.cpp does better.
 #pragma once
 
@@ -7,6 +7,7 @@
 
 #include "lib/os/descriptor.hpp"
 #include "lib/os/host.hpp"
+#include "lib/os/packet_counts.hpp"
 
 #if defined(__linux__) && !defined(MESHCCL_POSIX_ONLY)
 #define MESHCCL_LINUX 1
@@ -20,6 +21,8 @@ bool bind_to_device(int fd, int family, const std::string& device);
 bool devices_share_ports();
 /// A datagram that is too large for the path is then lost, not split.
 void forbid_fragments(int fd, int family);
+/// Zeros if the system does not tell.
+PacketCounts tcp_packet_counts(int socket);
 /// The address of a Unix socket; it starts with a zero byte if it is not a file.
 std::string local_socket_path(const std::string& tag);
 

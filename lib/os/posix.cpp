@@ -31,6 +31,8 @@ void forbid_fragments([[maybe_unused]] int fd, [[maybe_unused]] int family) {
 // Not under TMPDIR, which can differ between ranks and be too long for a socket's address.
 std::string local_socket_path(const std::string& tag) { return "/tmp/meshccl-" + tag; }
 
+PacketCounts tcp_packet_counts(int /*socket*/) { return {}; }
+
 Descriptor open_interface_events() { return {}; }
 
 Descriptor open_device_events() { return {}; }

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "lib/os/packet_counts.hpp"
 #include "lib/transport/frame.hpp"
 
 namespace meshccl::transport {
@@ -70,6 +71,8 @@ class Link {
   /// While this is set, a `sockets` link's bulk lane takes as much as it can hold, rather than just
   /// enough to keep the cable busy.
   virtual void set_deep(bool /*deep*/) {}
+  /// Those of the bulk lane, or zeros if the transport cannot tell.
+  virtual os::PacketCounts packet_counts() const { return {}; }
 
   /// Before a link that is given up is destroyed: its last frames are then not waited for.
   virtual void abandon() {}

@@ -136,6 +136,30 @@ TEST_CASE("a link that seems slow under short calls is loaded, and judged by tha
   }
 }
 
+TEST_CASE("steady losses count against a link that lags, and one hiccup does not") {
+  struct Traffic {
+    std::uint32_t lost_each_tick, lost_at_once, bytes_each_tick;
+    bool on_trial = false;
+  };
+  const auto is_lossy = [](Traffic traffic) {
+    LossMeter meter;
+    os::PacketCounts counts;
+    bool found = false;
+    for (std::uint64_t tick = 1; tick <= 250; ++tick) {
+      counts.sent += 100;
+      counts.lost += traffic.lost_each_tick + (tick == 50 ? traffic.lost_at_once : 0);
+      meter.note(counts);
+      found |= meter.tick(20ms, tick * traffic.bytes_each_tick, 1e6, traffic.on_trial).has_value();
+    }
+    return found;
+  };
+  CHECK(is_lossy({2, 0, 10'000}));
+  CHECK_FALSE(is_lossy({2, 0, 30'000}));
+  CHECK_FALSE(is_lossy({1, 0, 10'000}));
+  CHECK_FALSE(is_lossy({0, 2000, 10'000}));
+  CHECK(is_lossy({1, 0, 30'000, true}));
+}
+
 TEST_CASE("only a lane that is full and lags is made deep, and not for ever") {
   LaneDepth depth;
   std::uint64_t sent = 0;

@@ -7,9 +7,9 @@ from tests.support.jobs import start_lab
 
 pytestmark = pytest.mark.lab
 
-DROP_LARGE = (
-    "nft 'add table ip fault; add chain ip fault in { type filter hook prerouting priority 0; };"
-    " add rule ip fault in iifname eth0 meta length > 1500 drop'"
+DROP = (
+    "nft 'add table ip fault; add chain ip fault in {{ type filter hook prerouting priority 0; }};"
+    " add rule ip fault in iifname eth0 {} drop'"
 )
 # A packet of 64 KiB that is already queued would block a smaller bucket for ever.
 SHAPE = "tc qdisc replace dev eth0 root tbf rate {} burst 80kb latency 50ms"
@@ -35,7 +35,7 @@ def job():
 
 
 def test_a_cable_that_drops_large_packets_is_left_out_until_it_heals(job):
-    job.labctl("shell", "n1", DROP_LARGE)
+    job.labctl("shell", "n1", DROP.format("meta length > 1500"))
     job.wait_for("n0:eth0.* is down")
     more_rounds(job, down=2)
     job.labctl("shell", "n1", "nft delete table ip fault")
@@ -48,6 +48,15 @@ def test_a_slow_cable_is_left_out_until_it_heals(job, rate):
     job.wait_for("n1:eth0 to rank 0 on n0:eth0 is slow")
     more_rounds(job, down=2)
     job.labctl("shell", "n0", SHAPE.format("500mbit"))
+    finish(job)
+
+
+def test_a_lossy_cable_is_left_out_until_it_heals(job):
+    job.labctl("shell", "n1", DROP.format("numgen random mod 100 < 8"))
+    job.wait_for("n1:eth0 .* is slow")
+    more_rounds(job, down=2)
+    job.labctl("shell", "n1", "nft delete table ip fault")
+    job.wait_for("from n1:eth0.* is back")
     finish(job)
 
 

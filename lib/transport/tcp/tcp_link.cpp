@@ -15,6 +15,7 @@
 #include <system_error>
 
 #include "lib/os/copy.hpp"
+#include "lib/os/platform.hpp"
 #include "lib/transport/frame_buffer.hpp"
 
 namespace meshccl::transport {
@@ -121,6 +122,10 @@ class TcpLink final : public Link {
 
   void set_deep(bool deep) override {
     limit_unsent(descriptor(Lane::Bulk), deep ? unsent_limit(0) : unsent_);
+  }
+
+  os::PacketCounts packet_counts() const override {
+    return os::tcp_packet_counts(descriptor(Lane::Bulk));
   }
 
   int descriptor(Lane lane) const override {
