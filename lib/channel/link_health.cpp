@@ -85,7 +85,8 @@ void LinkHealth::take(LinkEnd& end, const FrameHeader& header) {
   watch.echoes.note(ping.stamps);
   watch.losses.note(ping.packets);
   end.meter.note_sent(ping.bulk_sent);
-  const std::uint64_t wanted = std::min(ping.fillers, kMostFillers);
+  const std::uint64_t wanted =
+      sender_.has_room_for_filler(end) ? std::min(ping.fillers, kMostFillers) : 0;
   for (std::uint64_t queued = sender_.waiting_once(end, Lane::Bulk); queued < wanted; ++queued) {
     static const std::vector<std::byte> filler(kFillerBytes);
     sender_.send_once(end, Lane::Bulk, make_header(Filler{}, filler.size()), filler.data());
@@ -169,7 +170,7 @@ void LinkHealth::judge(LinkEnd& end, Millis elapsed, bool is_dry, const Read& re
   if (low_rate || !routes_.is_sound(end.id) || verdict == BulkMeter::Verdict::Sound) {
     watch.suspicion.settle();
   } else if ((late || verdict == BulkMeter::Verdict::Suspect) && !end.standby) {
-    watch.suspicion.raise(end.meter.window_length());
+    if (watch.suspicion.raise(end.meter.window_length())) end.meter.begin_window();
   }
 
   if (verdict == BulkMeter::Verdict::Stuck) {

@@ -369,6 +369,12 @@ bool Sender::has_bulk_in_flight() const {
   });
 }
 
+bool Sender::has_room_for_filler(const LinkEnd& end) {
+  const std::vector<Channel*>& channels = queue_of(end, Lane::Bulk).channels;
+  return !holds_bulk_ && std::none_of(channels.begin(), channels.end(),
+                                      [](const Channel* one) { return one->has_waiting(); });
+}
+
 bool Sender::is_mid_frame() const {
   return std::any_of(queues_.begin(), queues_.end(), [&](const Queue& each) {
     return each.end.link() && routes_.usable(each.end.id) && !each.is_clear();

@@ -76,6 +76,8 @@ class Sender {
   std::size_t waiting_once(const LinkEnd& end, Lane lane) {
     return queue_of(end, lane).once.size();
   }
+  /// Whether frames from send_once() would hold up no data on the bulk lane, nor a measurement.
+  bool has_room_for_filler(const LinkEnd& end);
   PayloadPool& pool() { return pool_; }
 
  private:

@@ -12,11 +12,12 @@ class Suspicion {
  public:
   bool wants_filler() const { return filler_for_ > Millis{0}; }
 
-  /// `window` is how long a meter takes to judge.
-  void raise(Millis window) {
-    if (rest_ > Millis{0}) return;
+  /// `window` is how long a meter takes to judge. Returns whether filler begins.
+  bool raise(Millis window) {
+    if (rest_ > Millis{0}) return false;
     filler_for_ = 2 * window;
     rest_ = kRest;
+    return true;
   }
   void settle() { filler_for_ = Millis{0}; }
   void tick(Millis elapsed) {
