@@ -218,7 +218,7 @@ bool Endpoint::may_stop() const {
   if (unused >= kLingerIfNeeded || poller_.connected_links() == 0) return true;
   if (sender_.is_mid_frame()) return false;
   for (Rank rank = 0; rank < setup_.network->ranks(); ++rank) {
-    if (routes_.has_left(rank) || routes_.is_dead(rank)) continue;
+    if (routes_.is_away(rank)) continue;
     return unused >= std::max(kLinger, 2 * setup_.timers.link_timeout) && !routes_.is_needed();
   }
   return true;

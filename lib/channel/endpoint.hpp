@@ -64,8 +64,6 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
 
   /// Whether each link that is connected at start has been, or has failed.
   bool is_started() const { return links_.is_started(); }
-  /// Whether a rank is dead, or has left and closed its links.
-  bool is_lost(Rank rank) const { return routes_.is_dead(rank); }
   Fate fate_of(Rank rank) const { return fates_[rank]; }
   /// Flushes, and then tells all ranks that this one has left. It goes on relaying.
   void leave();

@@ -52,7 +52,9 @@ class Routes {
   /// Whether neither end has anything against a link.
   bool is_sound(LinkId link) const { return faults_[link] == 0; }
   bool has_left(Rank rank) const { return ranks_[rank].left; }
+  /// Whether a rank is dead, or has left and closed its links.
   bool is_dead(Rank rank) const { return ranks_[rank].dead; }
+  bool is_away(Rank rank) const { return is_dead(rank) || has_left(rank); }
   /// The unusable links that plans could otherwise use, ascending.
   const std::vector<LinkId>& down() const { return paths().down; }
   /// The neighbour on a shortest path, or kNoRank. Cables go before the management network.

@@ -12,15 +12,13 @@ PlanAgreement::PlanAgreement(Members& members, MakePlans make_plans, const os::L
 void PlanAgreement::tick(Millis elapsed, std::uint64_t next_call) {
   if (members_.self() == 0) return lead(elapsed, next_call);
   // A leader that has gone will never decide.
-  if (round_ && members_.endpoint().is_lost(members_.ranks()[0])) round_.reset();
+  if (round_ && members_.endpoint().routes().is_dead(members_.ranks()[0])) round_.reset();
 }
 
 void PlanAgreement::lead(Millis elapsed, std::uint64_t next_call) {
   const channel::Endpoint& endpoint = members_.endpoint();
   const std::span others = std::span(members_.ranks()).subspan(1);
-  const auto is_away = [&](Rank rank) {
-    return endpoint.is_lost(rank) || endpoint.routes().has_left(rank);
-  };
+  const auto is_away = [&](Rank rank) { return endpoint.routes().is_away(rank); };
   if (round_) {
     if (std::any_of(others.begin(), others.end(), is_away)) cancel();
     return;

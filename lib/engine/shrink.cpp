@@ -13,7 +13,7 @@ Losses losses_of(const Group& group) {
     const Rank rank = group.members().ranks()[member];
     losses.gone[member] =
         endpoint.routes().has_left(rank) || endpoint.fate_of(rank) == channel::Fate::Ended;
-    losses.dead[member] = losses.gone[member] || endpoint.is_lost(rank);
+    losses.dead[member] = losses.gone[member] || endpoint.routes().is_dead(rank);
   }
   return losses;
 }

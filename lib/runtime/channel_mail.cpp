@@ -2,11 +2,6 @@
 
 namespace meshccl::runtime {
 
-bool ChannelMail::is_away(Rank rank) const {
-  const channel::Routes& routes = engine_.endpoint().routes();
-  return routes.is_dead(rank) || routes.has_left(rank);
-}
-
 void ChannelMail::send(std::span<const Rank> ranks, std::string_view text) {
   const Driver::Visit visit(driver_);
   channel::Endpoint& endpoint = engine_.endpoint();
@@ -14,7 +9,7 @@ void ChannelMail::send(std::span<const Rank> ranks, std::string_view text) {
     const std::string_view piece = text.substr(0, transport::kMaxPayloadBytes);
     text.remove_prefix(piece.size());
     for (const Rank rank : ranks) {
-      if (is_away(rank)) continue;
+      if (endpoint.routes().is_away(rank)) continue;
       transport::FrameHeader header = channel::make_header(Frame{{}, text.size()}, piece.size());
       endpoint.send(endpoint.channel(rank, transport::Lane::Small), header,
                     reinterpret_cast<const std::byte*>(piece.data()));
@@ -26,7 +21,7 @@ std::vector<Rank> ChannelMail::present() {
   const Driver::Visit visit(driver_);
   std::vector<Rank> ranks;
   for (Rank rank = 0; rank < engine_.endpoint().network().ranks(); ++rank) {
-    if (!is_away(rank)) ranks.push_back(rank);
+    if (!engine_.endpoint().routes().is_away(rank)) ranks.push_back(rank);
   }
   return ranks;
 }

@@ -29,8 +29,6 @@ class ChannelMail final : public Mail {
   void deliver(const transport::FrameHeader& header, const std::byte* payload);
 
  private:
-  bool is_away(Rank rank) const;
-
   engine::Engine& engine_;
   Driver& driver_;
   os::Waker waker_;

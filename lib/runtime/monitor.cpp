@@ -28,7 +28,7 @@ struct StatusAnswer {
 template <class Fields>
 bool send_status_frame(channel::Endpoint& endpoint, Rank rank, const Fields& fields,
                        std::string_view text = {}) {
-  if (endpoint.routes().is_dead(rank) || endpoint.routes().has_left(rank)) return false;
+  if (endpoint.routes().is_away(rank)) return false;
   transport::FrameHeader header = channel::make_header(fields, text.size());
   endpoint.send(endpoint.channel(rank, transport::Lane::Small), header,
                 reinterpret_cast<const std::byte*>(text.data()));

@@ -66,7 +66,7 @@ std::string job_status(engine::Engine& engine, const Setup& setup) {
     text += fmt::format("{} {}\n", works ? "slow" : "down", link);
   }
   for (Rank rank = 0; rank < network.ranks(); ++rank) {
-    if (!routes.has_left(rank) && !routes.is_dead(rank)) continue;
+    if (!routes.is_away(rank)) continue;
     text += fmt::format("{} {}\n", routes.has_left(rank) ? "left" : "dead", rank);
   }
   return text;

@@ -173,8 +173,8 @@ class TimedJob {
     }
     endpoint.accept();
     for (const LinkEnd& end : endpoint.links()) {
-      for (;
-           !endpoint.is_lost(end.peer) && member.in_flight[end.id] < window_bytes / frame_bytes;) {
+      for (; !endpoint.routes().is_dead(end.peer) &&
+             member.in_flight[end.id] < window_bytes / frame_bytes;) {
         FrameHeader header = make_header(Note{member.next_on[end.id]++}, frame_bytes);
         header.flags = kAckNow;
         ++member.in_flight[end.id];
