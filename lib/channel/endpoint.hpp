@@ -29,6 +29,12 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
   void send(Channel& channel, FrameHeader& header, const std::byte* payload = nullptr) {
     sender_.send(channel, header, payload);
   }
+  /// Sends a frame on the small lane's channel that takes the shortest path.
+  template <FrameFields Fields>
+  void send_to(Rank peer, const Fields& fields, std::string_view text = {}) {
+    FrameHeader header = make_header(fields, text.size());
+    send(channel(peer, Lane::Small), header, reinterpret_cast<const std::byte*>(text.data()));
+  }
   void lend(Channel& channel, const FrameHeader& header, const std::byte* payload, Lender& lender,
             std::uint32_t token, std::uint64_t priority) {
     sender_.lend(channel, header, payload, &lender, token, priority);

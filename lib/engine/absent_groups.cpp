@@ -11,21 +11,15 @@ namespace {
 constexpr std::size_t kRememberedGroups = 4096;
 }  // namespace
 
-template <class Fields>
-void AbsentGroups::reply(Rank rank, const Fields& fields, std::string_view text) {
-  FrameHeader header = channel::make_header(fields, text.size());
-  endpoint_.send(endpoint_.channel(rank, transport::Lane::Small), header,
-                 reinterpret_cast<const std::byte*>(text.data()));
-}
-
 void AbsentGroups::deliver(const FrameHeader& header, const std::byte* payload) {
   const auto group = fields_of<GroupId>(header);
   const auto ended = ended_.find(group);
-  if (header.kind == Proposal::kKind) return reply(header.source, Vote{group, kNoCall});
+  if (header.kind == Proposal::kKind) return endpoint_.send_to(header.source, Vote{group, kNoCall});
   if (ended == ended_.end()) {
     if (header.kind != Query::kKind && header.kind != Decision::kKind) keep(group, header, payload);
   } else if (header.kind == Query::kKind) {
-    reply(header.source, Answer{group, ended->second == kNoCall ? 0 : ended->second, 1});
+    endpoint_.send_to(header.source,
+                      Answer{group, ended->second == kNoCall ? 0 : ended->second, 1});
   }
 }
 
@@ -43,8 +37,8 @@ void AbsentGroups::give_up(GroupId group) {
   std::set<Rank> senders;
   for (const EarlyFrame& frame : claim(group)) senders.insert(frame.header.source);
   for (const Rank rank : senders) {
-    reply(rank, Failure{group, std::int32_t(ErrorCode::InvalidUsage), Failure::kPassOn},
-          given_up().what());
+    endpoint_.send_to(rank, Failure{group, std::int32_t(ErrorCode::InvalidUsage), Failure::kPassOn},
+                      given_up().what());
   }
   note_destroyed(group, kNoCall);
 }

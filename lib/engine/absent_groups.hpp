@@ -40,8 +40,6 @@ class AbsentGroups {
   void keep(GroupId group, const FrameHeader& header, const std::byte* payload);
   void give_up(GroupId group);
   Error given_up() const;
-  template <class Fields>
-  void reply(Rank rank, const Fields& fields, std::string_view text = {});
 
   channel::Endpoint& endpoint_;
   const Rank self_;

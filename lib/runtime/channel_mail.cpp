@@ -9,10 +9,7 @@ void ChannelMail::send(std::span<const Rank> ranks, std::string_view text) {
     const std::string_view piece = text.substr(0, transport::kMaxPayloadBytes);
     text.remove_prefix(piece.size());
     for (const Rank rank : ranks) {
-      if (endpoint.routes().is_away(rank)) continue;
-      transport::FrameHeader header = channel::make_header(Frame{{}, text.size()}, piece.size());
-      endpoint.send(endpoint.channel(rank, transport::Lane::Small), header,
-                    reinterpret_cast<const std::byte*>(piece.data()));
+      if (!endpoint.routes().is_away(rank)) endpoint.send_to(rank, Frame{{}, text.size()}, piece);
     }
   } while (!text.empty());
 }

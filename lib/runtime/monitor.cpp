@@ -25,16 +25,6 @@ struct StatusAnswer {
   std::uint64_t round;
 };
 
-template <class Fields>
-bool send_status_frame(channel::Endpoint& endpoint, Rank rank, const Fields& fields,
-                       std::string_view text = {}) {
-  if (endpoint.routes().is_away(rank)) return false;
-  transport::FrameHeader header = channel::make_header(fields, text.size());
-  endpoint.send(endpoint.channel(rank, transport::Lane::Small), header,
-                reinterpret_cast<const std::byte*>(text.data()));
-  return true;
-}
-
 }  // namespace
 
 Monitor::Monitor(const Setup& setup, engine::Engine& engine, Driver& driver)
@@ -125,8 +115,9 @@ std::string Monitor::gather() {
     awaited_ = 0;
     ++round_;
     for (Rank rank = 0; rank < setup_.network->ranks(); ++rank) {
-      if (rank == setup_.rank) continue;
-      if (send_status_frame(engine_.endpoint(), rank, StatusQuery{0, round_})) ++awaited_;
+      if (rank == setup_.rank || engine_.endpoint().routes().is_away(rank)) continue;
+      engine_.endpoint().send_to(rank, StatusQuery{0, round_});
+      ++awaited_;
     }
   }
   std::unique_lock lock(mutex_);
@@ -145,8 +136,9 @@ std::string Monitor::gather() {
 void Monitor::deliver(const transport::FrameHeader& header, const std::byte* payload) {
   const std::uint64_t round = channel::fields_of<StatusQuery>(header).round;
   if (header.kind == StatusQuery::kKind && !stopping_) {
-    send_status_frame(engine_.endpoint(), header.source, StatusAnswer{0, round},
-                      rank_status(engine_, setup_, host_, slot_));
+    if (engine_.endpoint().routes().is_away(header.source)) return;
+    engine_.endpoint().send_to(header.source, StatusAnswer{0, round},
+                               rank_status(engine_, setup_, host_, slot_));
   } else if (header.kind == StatusAnswer::kKind) {
     const std::lock_guard lock(mutex_);
     if (round != round_ || awaited_ == 0) return;
