@@ -182,9 +182,7 @@ void Group::fail(ErrorCode code, const std::string& message, int dead) {
   end(code, message);
   const auto text = std::as_bytes(std::span(message))
                         .first(std::min(message.size(), transport::kMaxPayloadBytes));
-  for (int member = 0; member < size(); ++member) {
-    if (member != rank()) members_.send(member, Failure{members_.id(), int(code), dead}, text);
-  }
+  members_.send_to_others(Failure{members_.id(), int(code), dead}, text);
 }
 
 void Group::end(ErrorCode code, const std::string& message) {

@@ -26,6 +26,12 @@ class Members {
     FrameHeader header = channel::make_header(fields, payload.size());
     endpoint_.send(channel_to(member), header, payload.data());
   }
+  template <channel::FrameFields Fields>
+  void send_to_others(const Fields& fields, std::span<const std::byte> payload = {}) {
+    for (int member = 0; member < size_; ++member) {
+      if (member != self_) send(member, fields, payload);
+    }
+  }
 
   /// Names the member and its host, for an error.
   std::string name(int member) const;

@@ -38,10 +38,8 @@ void PlanAgreement::lead(Millis elapsed, std::uint64_t next_call) {
     if (is_away(rank) || endpoint.routes().next_rank(rank) == channel::Routes::kNoRank) return;
   }
   round_ = Round{{std::move(down), endpoint.later_network()}, next_call};
-  for (int member = 1; member < members_.size(); ++member) {
-    members_.send(member, Proposal{members_.id(), version},
-                  std::as_bytes(std::span(round_->wiring.down)));
-  }
+  members_.send_to_others(Proposal{members_.id(), version},
+                          std::as_bytes(std::span(round_->wiring.down)));
 }
 
 void PlanAgreement::deliver(const FrameHeader& header, int member, const std::byte* payload,
@@ -74,9 +72,7 @@ void PlanAgreement::cancel() {
 }
 
 void PlanAgreement::decide(std::uint64_t from_call) {
-  for (int member = 1; member < members_.size(); ++member) {
-    members_.send(member, Decision{members_.id(), from_call});
-  }
+  members_.send_to_others(Decision{members_.id(), from_call});
   conclude(from_call);
 }
 

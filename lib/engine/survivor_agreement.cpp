@@ -37,11 +37,8 @@ bool SurvivorAgreement::advance(const Losses& found) {
   if (!decided_ && told_ == own_) return false;
   told_ = own_;
   // The dead are told too, in case they live.
-  for (int member = 0; member < members_.size(); ++member) {
-    if (member == members_.self()) continue;
-    members_.send(member, View{members_.id(), decided_ ? 1U : 0U},
-                  std::as_bytes(std::span(&own_, 1)));
-  }
+  members_.send_to_others(View{members_.id(), decided_ ? 1U : 0U},
+                          std::as_bytes(std::span(&own_, 1)));
   return decided_;
 }
 
