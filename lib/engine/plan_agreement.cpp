@@ -58,11 +58,11 @@ void PlanAgreement::deliver(const FrameHeader& header, int member, const std::by
   if (fields_of<Proposal>(header).version != endpoint.network().version()) {
     return members_.send(0, Vote{members_.id(), kNoCall});
   }
-  std::vector<LinkId> down(header.length / sizeof(LinkId));
-  if (!down.empty()) std::memcpy(down.data(), payload, down.size() * sizeof(LinkId));
-  for (const LinkId id : down) {
+  std::vector<LinkId> down;
+  channel::for_each_in<LinkId>(header, payload, [&](LinkId id) {
     if (id >= endpoint.network().links.size()) members_.refuse_frame(member);
-  }
+    down.push_back(id);
+  });
   round_ = Round{{std::move(down), endpoint.later_network()}};
   members_.send(0, Vote{members_.id(), next_call});
 }
