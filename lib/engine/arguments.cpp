@@ -49,12 +49,6 @@ BufferUse buffer_use(Collective collective, bool root) {
   }
 }
 
-bool takes_peer(Collective collective) {
-  using enum Collective;
-  return collective != AllReduce && collective != AllGather && collective != ReduceScatter &&
-         collective != AllToAll && collective != Barrier;
-}
-
 bool overlap(const void* a, std::size_t a_bytes, const void* b, std::size_t b_bytes) {
   const auto x = reinterpret_cast<std::uintptr_t>(a), y = reinterpret_cast<std::uintptr_t>(b);
   return std::max(x, y) < std::min(x + a_bytes, y + b_bytes);
@@ -173,7 +167,7 @@ class CallChecker {
   arguments.collective = call.collective;
   arguments.tag = call.tag;
   arguments.at_most = call.at_most;
-  if (takes_peer(call.collective)) {
+  if (arguments.has_root() || arguments.is_transfer()) {
     if (call.peer < 0 || call.peer >= size) {
       checker.refuse("the {} is {}; it must be a rank from 0 to {}",
                      arguments.is_transfer() ? "peer" : "root", call.peer, size - 1);

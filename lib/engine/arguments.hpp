@@ -23,6 +23,10 @@ struct Arguments {
   std::size_t input_bytes = 0, output_bytes = 0;
 
   bool is_transfer() const { return collective >= Collective::Send; }
+  bool has_root() const {
+    return collective == Collective::Broadcast || collective == Collective::Reduce ||
+           collective == Collective::Gather || collective == Collective::Scatter;
+  }
   bool reduces() const {
     return collective == Collective::AllReduce || collective == Collective::Reduce ||
            collective == Collective::ReduceScatter;

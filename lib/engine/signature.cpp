@@ -20,11 +20,7 @@ std::string Signature::describe() const {
   text += (bits & kVariable) != 0 ? fmt::format(" of varying counts of {}", name_of(call.type))
                                   : fmt::format(" of {} {}", count, name_of(call.type));
   if (call.reduces()) text += fmt::format(", {}", name_of(op));
-  using enum Collective;
-  if (call.collective == Broadcast || call.collective == Reduce || call.collective == Gather ||
-      call.collective == Scatter) {
-    text += fmt::format(", root {}", bits >> 16 & 255);
-  }
+  if (call.has_root()) text += fmt::format(", root {}", bits >> 16 & 255);
   return text;
 }
 
