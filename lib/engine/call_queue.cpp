@@ -39,7 +39,7 @@ void CallQueue::submit(Operation& operation) {
   }
   next_ = executors_[active_++].get();
   next_->prepare(operation, program);
-  history_[planned_++ % history_.size()] = {operation.number, operation.signature};
+  history_[operation.number % history_.size()] = {operation.number, operation.signature};
   return true;
 }
 

@@ -16,7 +16,7 @@ class CallQueue {
 
   /// How many calls have been submitted, and how many of those have been given their plan.
   std::uint64_t submitted() const { return submitted_; }
-  std::uint64_t planned() const { return planned_; }
+  std::uint64_t planned() const { return started_ + (next_ != nullptr ? 1 : 0); }
 
   void submit(Operation& operation);
   /// Starts the calls that can start. Any event of the group may have made that possible.
@@ -69,7 +69,7 @@ class CallQueue {
 
   // A call gets its plan only when it is next to start, so that a backlog follows a change of
   // plans.
-  std::uint64_t submitted_ = 0, planned_ = 0, started_ = 0;
+  std::uint64_t submitted_ = 0, started_ = 0;
   std::deque<Operation*> unplanned_;
   Executor* next_ = nullptr;  ///< It has the call that is planned and not started, if any.
   std::vector<std::unique_ptr<Executor>> executors_;
