@@ -116,7 +116,7 @@ class Endpoint final : private Links::Listener, private transport::LinkSink {
   Sender sender_{setup_, routes_, links_, receiver_};
   Relay relay_{setup_, routes_, links_, sender_};
   LinkHealth health_{setup_, routes_, links_, sender_};
-  WorkerRound round_{sender_, receiver_, sender_.pool()};
+  WorkerRound round_{sender_, receiver_};
 
   std::vector<Fate> fates_ = std::vector<Fate>(setup_.network->ranks());
   std::vector<Rank> evictors_;  ///< Their links are closed at the end of this poll.

@@ -21,7 +21,7 @@ class WorkerRound::Sink final : public transport::LinkSink {
     // A relay's slot is claimed now, since an earlier arrival may revoke this link's places.
     arrival.is_in_slot = round_.receiver_.take_relayed(is_placed ? payload : home);
     if (is_placed) return;
-    if (home == nullptr) home = (arrival.copy = round_.pool_.take(header.length)).get();
+    if (home == nullptr) home = (arrival.copy = round_.sender_.pool().take(header.length)).get();
     arrival.payload = home;
     lock.unlock();
     os::copy_payload(home, payload, header.length);

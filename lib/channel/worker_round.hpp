@@ -20,8 +20,7 @@ class WorkerRound {
     bool is_in_slot = false;  ///< It is to be relayed, and holds one of the RelaySlots.
   };
 
-  WorkerRound(Sender& sender, Receiver& receiver, PayloadPool& pool)
-      : sender_(sender), receiver_(receiver), pool_(pool) {}
+  WorkerRound(Sender& sender, Receiver& receiver) : sender_(sender), receiver_(receiver) {}
 
   /// Returns whether anything moved. `deliver` is called afterwards, on the calling thread.
   bool run(Workers& workers, std::span<LinkEnd> ends, const std::function<void(Arrival&)>& deliver);
@@ -31,8 +30,7 @@ class WorkerRound {
 
   Sender& sender_;
   Receiver& receiver_;
-  PayloadPool& pool_;
-  std::mutex mutex_;  ///< During a round it guards the three above, and `arrivals_`.
+  std::mutex mutex_;  ///< During a round it guards the two above, and `arrivals_`.
   std::vector<LinkEnd*> served_;
   std::vector<Arrival> arrivals_;
 };

@@ -16,7 +16,7 @@ TEST_CASE("workers move the bulk lanes' bytes, and frames are delivered only aft
   SendingRank rank("triangle");
   RecordingLink& cable = rank.connect(1);
   rank.connect(2, {.transport = "shm", .lossless = true});
-  WorkerRound round(rank.sender, rank.receiver, rank.sender.pool());
+  WorkerRound round(rank.sender, rank.receiver);
   std::string arrived;
   const auto run = [&] {
     workers.over = false;
