@@ -1,7 +1,6 @@
 #include "lib/transport/fabric/queues.hpp"
 
 #include <fmt/format.h>
-#include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
 

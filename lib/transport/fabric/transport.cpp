@@ -11,6 +11,7 @@
 #include <map>
 #include <random>
 
+#include "lib/os/address.hpp"
 #include "lib/transport/fabric/queues.hpp"
 #include "lib/transport/queue/queue_link.hpp"
 #include "lib/transport/rdma.hpp"
@@ -33,40 +34,27 @@ struct FabricOffer {
   std::uint16_t ipv6 = 0;
 };
 
-template <class Address>
-std::string sockaddr_bytes(const Address& address) {
-  return {reinterpret_cast<const char*>(&address), sizeof address};
-}
-
 /// The scope of a link-local address, the peer's too, is the local interface.
 std::string socket_address(const FabricOffer& offer, const std::string& interface) {
-  if (!offer.ipv6) {
-    sockaddr_in address{};
-    address.sin_family = AF_INET;
-    address.sin_port = offer.port;
-    std::memcpy(&address.sin_addr, offer.address.data(), sizeof address.sin_addr);
-    return sockaddr_bytes(address);
-  }
-  sockaddr_in6 address{};
-  address.sin6_family = AF_INET6;
-  address.sin6_port = offer.port;
-  std::memcpy(&address.sin6_addr, offer.address.data(), sizeof address.sin6_addr);
-  if (IN6_IS_ADDR_LINKLOCAL(&address.sin6_addr)) {
-    address.sin6_scope_id = ::if_nametoindex(interface.c_str());
-  }
-  return sockaddr_bytes(address);
+  os::SocketAddress address{.ip = {.bytes = offer.address}, .port = ntohs(offer.port)};
+  address.ip.version = offer.ipv6 ? 6 : 4;
+  if (address.ip.is_scoped()) address.scope = ::if_nametoindex(interface.c_str());
+  sockaddr_storage native{};
+  const socklen_t length = address.to_native(native);
+  return {reinterpret_cast<const char*>(&native), length};
 }
 
 FabricOffer begin_fabric_offer(const EndpointRequest& request) {
   FabricOffer offer{.terms = propose_terms(request.links, false, true)};
-  const std::string text = request.address.substr(0, request.address.find('%'));
-  offer.ipv6 = text.find(':') != std::string::npos;
-  if (::inet_pton(offer.ipv6 ? AF_INET6 : AF_INET, text.c_str(), offer.address.data()) != 1) {
+  const auto ip = os::IpAddress::parse(request.address.substr(0, request.address.find('%')));
+  if (!ip) {
     throw Error(ErrorCode::InvalidArgument,
                 fmt::format("libfabric connects by IP address, and {}{} has none ('{}'); give it "
                             "one, or set MESHCCL_TRANSPORT=verbs",
                             request.interface, request.device, request.address));
   }
+  offer.address = ip.bytes;
+  offer.ipv6 = ip.version == 6;
   std::random_device random;
   for (std::uint32_t& word : offer.secret) word = random();
   return offer;
@@ -187,16 +175,11 @@ class FabricEndpoint final : public Endpoint {
 
 /// The interface that has the address `local`; empty if none has.
 std::string interface_with(const sockaddr* local, const ifaddrs* list) {
-  for (; local && list; list = list->ifa_next) {
+  const os::IpAddress wanted = os::SocketAddress::from_native(local).ip;
+  for (; wanted && list; list = list->ifa_next) {
     const sockaddr* address = list->ifa_addr;
     if (!address || address->sa_family != local->sa_family) continue;
-    const bool ipv4 = local->sa_family == AF_INET;
-    const std::size_t at =
-        ipv4 ? offsetof(sockaddr_in, sin_addr) : offsetof(sockaddr_in6, sin6_addr);
-    if (std::memcmp(reinterpret_cast<const char*>(address) + at,
-                    reinterpret_cast<const char*>(local) + at, ipv4 ? 4 : 16) == 0) {
-      return list->ifa_name;
-    }
+    if (os::SocketAddress::from_native(address).ip == wanted) return list->ifa_name;
   }
   return "";
 }
