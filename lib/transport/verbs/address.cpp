@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstdio>
-#include <cstring>
 #include <meshccl/error.hpp>
 
 namespace meshccl::transport {
@@ -24,19 +23,13 @@ struct GidRow {
   std::string interface;  ///< Empty if the library does not say.
 };
 
-GidRow gid_row(int index, const ibv_gid& gid, std::string interface) {
-  GidRow row{{index}, std::move(interface)};
-  std::memcpy(row.source.gid.data(), gid.raw, sizeof gid.raw);
-  return row;
-}
-
 /// Without types or interfaces. Where an address is listed twice, v2 comes after v1.
 std::vector<GidRow> plain_gids(const VerbsDevice& device, int port) {
   std::vector<GidRow> rows;
   for (int index = device.port(port).gid_tbl_len - 1; index >= 0; --index) {
     ibv_gid gid{};
     if (device.api().query_gid(device.context(), port, index, &gid) != 0) continue;
-    if (gid.global.interface_id != 0) rows.push_back(gid_row(index, gid, ""));
+    if (gid.global.interface_id != 0) rows.push_back({{index, std::to_array(gid.raw)}, ""});
   }
   return rows;
 }
@@ -59,7 +52,8 @@ std::vector<GidRow> routable_gids(const VerbsDevice& device, int port) {
     std::array<char, IF_NAMESIZE> name{};
     if (static_cast<int>(entry.port_num) == port && entry.gid_type == IBV_GID_TYPE_ROCE_V2 &&
         ::if_indextoname(entry.ndev_ifindex, name.data())) {
-      rows.push_back(gid_row(static_cast<int>(entry.gid_index), entry.gid, name.data()));
+      rows.push_back(
+          {{static_cast<int>(entry.gid_index), std::to_array(entry.gid.raw)}, name.data()});
     }
   }
   return rows;
@@ -128,7 +122,7 @@ VerbsGid infiniband_gid(const VerbsDevice& device, int port) {
   if (device.api().query_gid(device.context(), port, 0, &gid) != 0) {
     device.refuse("read the port's GID", errno);
   }
-  return gid_row(0, gid, "").source.gid;
+  return std::to_array(gid.raw);
 }
 
 bool is_ipv4(const VerbsGid& gid) {
