@@ -13,6 +13,7 @@ namespace meshccl::transport {
 /// A backlog on one lane never holds up the other. Either takes frames of any legal size.
 enum class Lane : std::uint8_t { Small, Bulk };
 inline constexpr std::array<Lane, 2> kLanes = {Lane::Small, Lane::Bulk};
+constexpr std::size_t lane_index(Lane lane) { return static_cast<std::size_t>(lane); }
 
 /// Takes frames from Link::poll. It never refuses one, and it may call send() and revoke() on any
 /// link, the polled one included. It does not poll or destroy links.

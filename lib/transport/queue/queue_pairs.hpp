@@ -9,8 +9,6 @@
 
 namespace meshccl::transport {
 
-constexpr std::size_t lane_index(Lane lane) { return static_cast<std::size_t>(lane); }
-
 /// Registered bytes.
 struct MessagePiece {
   const std::byte* data = nullptr;

@@ -120,7 +120,7 @@ class ShmLink final : public Link {
     FrameBuffer buffer;
   };
 
-  LaneState& state(Lane lane) { return lanes_[static_cast<std::size_t>(lane)]; }
+  LaneState& state(Lane lane) { return lanes_[lane_index(lane)]; }
   bool has_arrivals() const { return lanes_[0].reader.ready() || lanes_[1].reader.ready(); }
 
   void fail_corrupt() {

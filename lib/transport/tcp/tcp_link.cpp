@@ -16,6 +16,7 @@
 
 #include "lib/os/copy.hpp"
 #include "lib/os/platform.hpp"
+#include "lib/os/socket.hpp"
 #include "lib/transport/frame_buffer.hpp"
 
 namespace meshccl::transport {
@@ -60,7 +61,7 @@ void replace_bbr([[maybe_unused]] int socket) {
 
 void limit_unsent([[maybe_unused]] int socket, [[maybe_unused]] int bytes) {
 #ifdef TCP_NOTSENT_LOWAT
-  ::setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &bytes, sizeof bytes);
+  os::set_socket_option(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, bytes);
 #endif
 }
 
@@ -68,11 +69,10 @@ void limit_unsent([[maybe_unused]] int socket, [[maybe_unused]] int bytes) {
 void tune_tcp_socket(int socket, int unsent) {
   ::fcntl(socket, F_SETFL, ::fcntl(socket, F_GETFL) | O_NONBLOCK);
   replace_bbr(socket);
-  const int on = 1;
-  ::setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  os::set_socket_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   limit_unsent(socket, unsent);
 #ifdef SO_NOSIGPIPE
-  ::setsockopt(socket, SOL_SOCKET, SO_NOSIGPIPE, &on, sizeof on);
+  os::set_socket_option(socket, SOL_SOCKET, SO_NOSIGPIPE, 1);
 #endif
 }
 
@@ -128,9 +128,7 @@ class TcpLink final : public Link {
     return os::tcp_packet_counts(descriptor(Lane::Bulk));
   }
 
-  int descriptor(Lane lane) const override {
-    return streams_[static_cast<std::size_t>(lane)].socket.get();
-  }
+  int descriptor(Lane lane) const override { return streams_[lane_index(lane)].socket.get(); }
 
  private:
   struct Stream {
@@ -154,7 +152,7 @@ class TcpLink final : public Link {
     std::size_t got = 0, wanted = 0;
   };
 
-  Stream& stream(Lane lane) { return streams_[static_cast<std::size_t>(lane)]; }
+  Stream& stream(Lane lane) { return streams_[lane_index(lane)]; }
 
   static ssize_t write_rest(const Stream& out, const FrameHeader& header,
                             const std::byte* payload) {
