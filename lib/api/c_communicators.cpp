@@ -96,15 +96,15 @@ void Reference::drop(meshcclComm_t comm) {
 
 }  // namespace meshccl::c
 
+using namespace meshccl::c;
+
 meshcclResult_t meshcclCommInitFromEnv(meshcclComm_t* comm) {
-  using namespace meshccl::c;
   return guard(__func__, [&] {
     create_handle(comm, nullptr, {}, [] { return meshccl::Communicator::from_env(); });
   });
 }
 
 meshcclResult_t meshcclGetUniqueId(meshcclUniqueId* uniqueId) {
-  using namespace meshccl::c;
   return guard(__func__, [&] {
     meshcclUniqueId& result = require(uniqueId, "uniqueId");
     result = std::bit_cast<meshcclUniqueId>(meshccl::UniqueId::create());
@@ -113,19 +113,16 @@ meshcclResult_t meshcclGetUniqueId(meshcclUniqueId* uniqueId) {
 
 meshcclResult_t meshcclCommInitRank(meshcclComm_t* comm, int nranks, meshcclUniqueId commId,
                                     int rank) {
-  using namespace meshccl::c;
   return guard(__func__, [&] { init_handle(comm, nranks, commId, rank, nullptr); });
 }
 
 meshcclResult_t meshcclCommInitRankConfig(meshcclComm_t* comm, int nranks, meshcclUniqueId commId,
                                           int rank, const meshcclConfig_t* config) {
-  using namespace meshccl::c;
   return guard(__func__, [&] { init_handle(comm, nranks, commId, rank, config); });
 }
 
 meshcclResult_t meshcclCommSplit(meshcclComm_t comm, int color, int key, meshcclComm_t* newcomm,
                                  const meshcclConfig_t* config) {
-  using namespace meshccl::c;
   static_assert(MESHCCL_SPLIT_NOCOLOR == meshccl::Communicator::kNoColor);
   return guard(__func__, [&] {
     create_handle(newcomm, comm, options_from_config(config),
@@ -136,7 +133,6 @@ meshcclResult_t meshcclCommSplit(meshcclComm_t comm, int color, int key, meshccl
 meshcclResult_t meshcclCommShrink(meshcclComm_t comm, const int* excludeRanksList,
                                   int excludeRanksCount, meshcclComm_t* newcomm,
                                   const meshcclConfig_t* config, int shrinkFlags) {
-  using namespace meshccl::c;
   return guard(__func__, [&] {
     if (excludeRanksCount < 0) refuse("excludeRanksCount is negative");
     if (excludeRanksCount > 0) require(excludeRanksList, "excludeRanksList");
@@ -157,7 +153,6 @@ meshcclResult_t meshcclCommShrink(meshcclComm_t comm, const int* excludeRanksLis
 
 meshcclResult_t meshcclCommShrinkToLiving(meshcclComm_t comm, meshcclComm_t* newcomm,
                                           const meshcclConfig_t* config) {
-  using namespace meshccl::c;
   return guard(__func__, [&] {
     create_handle(newcomm, comm, options_from_config(config), [parent = Reference(comm)] {
       if (has_failed(parent)) abort_handle(parent.get(), "meshcclCommShrinkToLiving replaced it");
@@ -167,7 +162,6 @@ meshcclResult_t meshcclCommShrinkToLiving(meshcclComm_t comm, meshcclComm_t* new
 }
 
 meshcclResult_t meshcclCommFinalize(meshcclComm_t comm) {
-  using namespace meshccl::c;
   return guard(__func__, [&] {
     const Reference finalized(comm);
     if (auto* streams = streams_if_any(comm)) streams->synchronize();
@@ -176,14 +170,12 @@ meshcclResult_t meshcclCommFinalize(meshcclComm_t comm) {
 }
 
 meshcclResult_t meshcclCommDestroy(meshcclComm_t comm) {
-  using namespace meshccl::c;
   return guard(__func__, [&] {
     if (comm != nullptr) submit_task(comm, [comm] { Reference::drop(comm); });
   });
 }
 
 meshcclResult_t meshcclCommAbort(meshcclComm_t comm) {
-  using namespace meshccl::c;
   if (comm == nullptr) return meshcclSuccess;
   const meshcclResult_t result =
       guard(__func__, [&] { abort_handle(comm, "meshcclCommAbort was called"); });
@@ -191,7 +183,6 @@ meshcclResult_t meshcclCommAbort(meshcclComm_t comm) {
 }
 
 meshcclResult_t meshcclCommGetAsyncError(meshcclComm_t comm, meshcclResult_t* asyncError) {
-  using namespace meshccl::c;
   return guard(__func__, [&] {
     const Reference checked(comm);
     meshcclResult_t& result = require(asyncError, "asyncError");
@@ -200,18 +191,15 @@ meshcclResult_t meshcclCommGetAsyncError(meshcclComm_t comm, meshcclResult_t* as
 }
 
 meshcclResult_t meshcclCommCount(meshcclComm_t comm, int* count) {
-  using namespace meshccl::c;
   return guard(__func__, [&] { require(count, "count") = Reference(comm)->size(); });
 }
 
 meshcclResult_t meshcclCommUserRank(meshcclComm_t comm, int* rank) {
-  using namespace meshccl::c;
   return guard(__func__, [&] { require(rank, "rank") = Reference(comm)->rank(); });
 }
 
 meshcclResult_t meshcclCommGetFailedRanks(meshcclComm_t comm, int* ranks, int capacity,
                                           int* count) {
-  using namespace meshccl::c;
   return guard(__func__, [&] {
     copy_entries(Reference(comm)->failed_ranks(), ranks, capacity, count, std::identity());
   });
@@ -219,7 +207,6 @@ meshcclResult_t meshcclCommGetFailedRanks(meshcclComm_t comm, int* ranks, int ca
 
 meshcclResult_t meshcclCommGetLinks(meshcclComm_t comm, meshcclLink_t* links, int capacity,
                                     int* count) {
-  using namespace meshccl::c;
   return guard(__func__,
                [&] { copy_entries(Reference(comm)->links(), links, capacity, count, to_c_link); });
 }

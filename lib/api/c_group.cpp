@@ -125,8 +125,9 @@ void spoil_group() noexcept {
 
 }  // namespace meshccl::c
 
+using namespace meshccl::c;
+
 meshcclResult_t meshcclGroupStart() {
-  using namespace meshccl::c;
   return guard(__func__, [] {
     if (open_group) {
       ++open_group->depth;
@@ -137,6 +138,5 @@ meshcclResult_t meshcclGroupStart() {
 }
 
 meshcclResult_t meshcclGroupEnd() {
-  using namespace meshccl::c;
   return guard(__func__, [] { end_group([](OpenGroup& group) { group.run_calls(); }); });
 }

@@ -41,11 +41,12 @@ Reduction reduction(meshcclRedOp_t op, DataType type, meshcclComm& comm) {
 
 }  // namespace meshccl::c
 
+using namespace meshccl::c;
+
 meshcclResult_t meshcclRedOpCreatePreMulSum(meshcclRedOp_t* op, const void* scalar,
                                             meshcclDataType_t datatype,
                                             meshcclScalarResidence_t residence,
                                             meshcclComm_t comm) {
-  using namespace meshccl::c;
   return guard(__func__, [&] {
     require(op, "op");
     require(static_cast<const char*>(scalar), "scalar");
@@ -63,7 +64,6 @@ meshcclResult_t meshcclRedOpCreatePreMulSum(meshcclRedOp_t* op, const void* scal
 }
 
 meshcclResult_t meshcclRedOpDestroy(meshcclRedOp_t op, meshcclComm_t comm) {
-  using namespace meshccl::c;
   return guard(__func__, [&] {
     const std::lock_guard lock(require(comm, "comm").mutex);
     if (comm->operators.erase(op) == 0) refuse_operator(op);
@@ -71,7 +71,6 @@ meshcclResult_t meshcclRedOpDestroy(meshcclRedOp_t op, meshcclComm_t comm) {
 }
 
 meshcclResult_t meshcclMemAlloc(void** ptr, size_t size) {
-  using namespace meshccl::c;
   return guard(__func__, [&] {
     require(ptr, "ptr") = nullptr;
     const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
@@ -88,7 +87,6 @@ meshcclResult_t meshcclMemFree(void* ptr) {
 }
 
 meshcclResult_t meshcclCommRegister(meshcclComm_t comm, void* buff, size_t size, void** handle) {
-  using namespace meshccl::c;
   return guard(__func__, [&] {
     require(handle, "handle") = nullptr;
     // The library's own handle is null where no link gains from it; this one is always distinct.
@@ -101,7 +99,6 @@ meshcclResult_t meshcclCommRegister(meshcclComm_t comm, void* buff, size_t size,
 }
 
 meshcclResult_t meshcclCommDeregister(meshcclComm_t comm, void* handle) {
-  using namespace meshccl::c;
   return guard(__func__, [&] {
     const std::lock_guard lock(require(comm, "comm").mutex);
     if (handle != nullptr && comm->registrations.erase(handle) == 0) {
