@@ -1,6 +1,7 @@
 #include "lib/control/settings.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>
@@ -69,13 +70,18 @@ SettingType flag_setting(bool Settings::*member) {
           [=](const Settings& settings) { return std::string(settings.*member ? "1" : "0"); }};
 }
 
-SettingType mark_setting(std::uint8_t Settings::*member, const char* name, int most) {
-  return {fmt::format("0 to {}", most),
+// A default that is below `least` means unset, and shows as nothing.
+template <class Number>
+SettingType number_setting(Number Settings::*member, const char* name, const char* accepts,
+                           int least, int most) {
+  return {accepts,
           [=](Settings& settings, const std::string& text) {
-            settings.*member = static_cast<std::uint8_t>(parse_whole_number(name, text, 0, most));
+            settings.*member = static_cast<Number>(parse_whole_number(name, text, least, most));
             return true;
           },
-          [=](const Settings& settings) { return std::to_string(settings.*member); }};
+          [=](const Settings& settings) {
+            return settings.*member < least ? "" : std::to_string(settings.*member);
+          }};
 }
 
 SettingType text_setting(std::string Settings::*member, const char* accepts, bool hidden = false) {
@@ -131,38 +137,14 @@ SettingType duration_setting(std::chrono::milliseconds Settings::*member, bool m
           }};
 }
 
-SettingType count_setting(int Settings::*member, const char* name, int most) {
-  return {"a count",
-          [=](Settings& settings, const std::string& text) {
-            settings.*member = parse_whole_number(name, text, 1, most);
-            return true;
-          },
-          [=](const Settings& settings) {
-            return settings.*member == 0 ? "" : std::to_string(settings.*member);
-          }};
-}
-
-SettingType pool_setting() {
-  return {"MiB, or 0",
-          [](Settings& settings, const std::string& text) {
-            settings.cuda_pool = parse_whole_number("MESHCCL_CUDA_POOL", text, 0, 16384);
-            return true;
-          },
-          [](const Settings& settings) { return std::to_string(settings.cuda_pool); }};
-}
-
 SettingType ignore_setting() {
-  return {"names, such as wl*,eth2",
-          [](Settings& settings, const std::string& text) {
-            settings.ignore = split_setting(text, ", ");
-            return true;
-          },
-          [](const Settings& settings) {
-            std::string text;
-            for (const std::string& name : settings.ignore)
-              text += (text.empty() ? "" : ",") + name;
-            return text;
-          }};
+  return {
+      "names, such as wl*,eth2",
+      [](Settings& settings, const std::string& text) {
+        settings.ignore = split_setting(text, ", ");
+        return true;
+      },
+      [](const Settings& settings) { return fmt::format("{}", fmt::join(settings.ignore, ",")); }};
 }
 
 SettingType provider_setting() {
@@ -189,8 +171,8 @@ std::vector<SettingRow> setting_table() {
        "Sums in rank order, for the same bits on any wiring"},
       {"MESHCCL_ROOT", text_setting(&Settings::root, "host:port"), false,
        "Where the ranks meet; overrides MASTER_ADDR and MASTER_PORT"},
-      {"MESHCCL_SIZE", count_setting(&Settings::size, "MESHCCL_SIZE", kMaxRanks), false,
-       "The number of processes, where no launcher says"},
+      {"MESHCCL_SIZE", number_setting(&Settings::size, "MESHCCL_SIZE", "a count", 1, kMaxRanks),
+       false, "The number of processes, where no launcher says"},
       {"MESHCCL_TOKEN", text_setting(&Settings::token, "any text", true), false,
        "A secret that a process needs to join from the environment"},
       {"MESHCCL_TIMEOUT", duration_setting(&Settings::timeout, true), false,
@@ -201,15 +183,17 @@ std::vector<SettingRow> setting_table() {
       {"MESHCCL_PROVIDER", provider_setting(), true,
        "The libfabric provider under MESHCCL_TRANSPORT=fabric; auto heeds FI_PROVIDER"},
       {"MESHCCL_TRAFFIC_CLASS",
-       mark_setting(&Settings::traffic_class, "MESHCCL_TRAFFIC_CLASS", 255), false,
+       number_setting(&Settings::traffic_class, "MESHCCL_TRAFFIC_CLASS", "0 to 255", 0, 255), false,
        "Marks RoCE packets for a lossless switch: 4 times the DSCP, plus ECN"},
-      {"MESHCCL_SERVICE_LEVEL", mark_setting(&Settings::service_level, "MESHCCL_SERVICE_LEVEL", 15),
-       false, "InfiniBand's service level"},
+      {"MESHCCL_SERVICE_LEVEL",
+       number_setting(&Settings::service_level, "MESHCCL_SERVICE_LEVEL", "0 to 15", 0, 15), false,
+       "InfiniBand's service level"},
       {"MESHCCL_SEND_ONLY", flag_setting(&Settings::send_only), true,
        "Uses UC queue pairs and plain sends even where verbs has more"},
-      {"MESHCCL_THREADS", count_setting(&Settings::threads, "MESHCCL_THREADS", 64), false,
-       "The most threads for bulk work that one core cannot keep up with (else up to 4)"},
-      {"MESHCCL_CUDA_POOL", pool_setting(), false,
+      {"MESHCCL_THREADS", number_setting(&Settings::threads, "MESHCCL_THREADS", "a count", 1, 64),
+       false, "The most threads for bulk work that one core cannot keep up with (else up to 4)"},
+      {"MESHCCL_CUDA_POOL",
+       number_setting(&Settings::cuda_pool, "MESHCCL_CUDA_POOL", "MiB, or 0", 0, 16384), false,
        "The pinned memory that large calls on CUDA streams share"},
       {"MESHCCL_CUDA_HOLD", duration_setting(&Settings::cuda_hold, false), false,
        "How long a failed call holds its CUDA stream before its kernel traps"},
