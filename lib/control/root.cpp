@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "lib/control/gate.hpp"
 #include "lib/control/messages.hpp"
@@ -21,15 +22,11 @@ constexpr std::chrono::hours kFirstArrivalLimit{1};
 constexpr std::chrono::seconds kFailureLinger{3};
 constexpr std::size_t kNamesInAnError = 16;
 
-std::string name_ranks(const std::vector<std::string>& names) {
-  std::string text = names.size() == 1 ? "rank " : "ranks ";
-  for (std::size_t i = 0; i < std::min(names.size(), kNamesInAnError); ++i) {
-    text += (i == 0 ? "" : ", ") + names[i];
-  }
-  if (names.size() > kNamesInAnError) {
-    text += fmt::format(" and {} more", names.size() - kNamesInAnError);
-  }
-  return text;
+std::string name_ranks(const std::vector<int>& ranks) {
+  const std::span shown(ranks.data(), std::min(ranks.size(), kNamesInAnError));
+  const std::size_t more = ranks.size() - shown.size();
+  return fmt::format("{} {}{}", ranks.size() == 1 ? "rank" : "ranks", fmt::join(shown, ", "),
+                     more == 0 ? "" : fmt::format(" and {} more", more));
 }
 
 class RootServer {
@@ -121,9 +118,9 @@ class RootServer {
 
   std::string name_absentees() const {
     const int size = members_.front().arrival.size;
-    std::vector<std::string> missing;
+    std::vector<int> missing;
     for (int rank = 0; rank < size; ++rank) {
-      if (!is_claimed(rank)) missing.push_back(std::to_string(rank));
+      if (!is_claimed(rank)) missing.push_back(rank);
     }
     return is_claimed(kAnyRank) ? fmt::format("{} of {} processes", size - members_.size(), size)
                                 : fmt::format("{} of {}", name_ranks(missing), size);
@@ -219,10 +216,10 @@ class RootServer {
   void collect_notes() {
     const os::Deadline deadline = os::deadline_in(round_limit_);
     for (;;) {
-      std::vector<std::string> late;
+      std::vector<int> late;
       for (Member& member : members_) {
         listen_to(member);
-        if (!member.note) late.push_back(std::to_string(member.arrival.rank));
+        if (!member.note) late.push_back(member.arrival.rank);
       }
       if (late.empty()) return;
       if (os::has_passed(deadline)) {
