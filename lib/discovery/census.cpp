@@ -60,13 +60,9 @@ os::IpAddress management_address(const Host& host, const std::vector<RankCard>& 
 // A device that only carries an addressed VLAN is no second cable, whatever its link-local address.
 bool only_carries_vlan(const os::Interface& device, const std::vector<os::Interface>& all,
                        const control::Settings& settings) {
-  const auto is_addressed = [](const os::Interface& each) {
-    return std::any_of(each.addresses.begin(), each.addresses.end(),
-                       [](const os::Subnet& subnet) { return !subnet.address.is_scoped(); });
-  };
-  return !is_addressed(device) &&
+  return !has_plain_address(device.addresses) &&
          std::any_of(all.begin(), all.end(), [&](const os::Interface& child) {
-           return child.parent == device.name && child.up && is_addressed(child) &&
+           return child.parent == device.name && child.up && has_plain_address(child.addresses) &&
                   could_be_port(child, settings);
          });
 }

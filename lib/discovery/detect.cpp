@@ -19,7 +19,7 @@ static Detection survey_hosts(control::Gathering& meeting, const std::vector<Ran
       log(LogLevel::Debug, fmt::format("{} took {:.3f} s", stage, took.count()));
   };
   Survey survey = seat_ranks(cards);
-  const Host& host = survey.hosts[survey.host_of[meeting.rank()]];
+  const Host& host = survey.home_of(meeting.rank());
   const bool several_hosts = survey.hosts.size() > 1;
   LocalHost local;
   if (host.leader() == meeting.rank()) {

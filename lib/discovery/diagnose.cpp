@@ -19,11 +19,6 @@ namespace {
 constexpr Speed kSlowAmongEquals = 9;
 constexpr Speed kWantsJumboFrames = 25 * kGigabit;
 
-bool has_plain_address(const Port& port) {
-  return std::any_of(port.addresses.begin(), port.addresses.end(),
-                     [](const os::Subnet& subnet) { return !subnet.address.is_scoped(); });
-}
-
 // A virtual device reports the same speed whatever lies behind it.
 bool reports_truly(const Port& port) {
   return port.kind.empty() || port.kind == "bond" || port.bus != kNoBus;
@@ -68,11 +63,10 @@ class Diagnosis {
 
  private:
   const std::vector<Cable>& cables() const { return wiring_.topology.cables; }
-  const Host& host_at(PortId port) const { return survey_.hosts[survey_.ports[port].host]; }
   std::string device(PortId port) const { return os::shell_word(survey_.ports[port].name); }
   std::string run_on(PortId port, const std::string& command,
                      const std::string& remark = {}) const {
-    return fix_on(host_at(port), command, remark);
+    return fix_on(survey_.host_at(port), command, remark);
   }
   void add(Severity severity, const char* kind, std::string text, std::string fix = {}) {
     problems_.push_back({severity, kind, std::move(text), std::move(fix)});
@@ -99,10 +93,10 @@ class Diagnosis {
   }
 
   PortId twin_in_use(PortId id) const {
-    for (const PortId other : host_at(id).ports) {
+    for (const PortId other : survey_.host_at(id).ports) {
       const Port& twin = survey_.ports[other];
-      if (other != id && twin.connector != 0 && twin.connector == survey_.ports[id].connector &&
-          (alone_ ? has_plain_address(twin) : twin.segment != kNoSegment)) {
+      if (other != id && survey_.are_twins(id, other) &&
+          (alone_ ? has_plain_address(twin.addresses) : twin.segment != kNoSegment)) {
         return other;
       }
     }
@@ -119,7 +113,7 @@ class Diagnosis {
       return;
     }
     if (!port.carrier) {
-      if (!has_plain_address(port)) return;
+      if (!has_plain_address(port.addresses)) return;
       add(Severity::Suspect, "no-carrier",
           fmt::format("{} has an address but {}", label,
                       port.up ? "no carrier" : "is switched off"),
@@ -154,10 +148,7 @@ class Diagnosis {
                  run_on(id, allow_command(port.name, expected.front().addresses.to),
                         "if a firewall is the cause; else see where its cable leads"));
     }
-    const auto is_scoped = [](const os::Subnet& subnet) { return subnet.address.is_scoped(); };
-    const bool may_be_mended =
-        is_idle_cable_end(id) &&
-        std::none_of(port.addresses.begin(), port.addresses.end(), is_scoped);
+    const bool may_be_mended = is_idle_cable_end(id) && !has_scoped_address(port.addresses);
     for (PortId other = 0; may_be_mended && other < static_cast<PortId>(survey_.ports.size());
          ++other) {
       if (survey_.ports[other].host == port.host || !is_idle_cable_end(other)) continue;
@@ -249,10 +240,9 @@ class Diagnosis {
           run_on(id, fmt::format("sudo ip link set {} mtu 9000", device(id)),
                  "and the same at the far end"));
     }
-    const std::vector<PortId>& siblings = host_at(id).ports;
+    const std::vector<PortId>& siblings = survey_.host_at(id).ports;
     const auto twins = std::count_if(siblings.begin(), siblings.end(), [&](PortId other) {
-      return other == id ||
-             (port.connector != 0 && survey_.ports[other].connector == port.connector);
+      return other == id || survey_.are_twins(id, other);
     });
     if (survey_.expected_speed(id) * 5 < port.reported / static_cast<Speed>(twins) * 4) {
       add(Severity::Note, "narrow-pcie",
@@ -264,7 +254,7 @@ class Diagnosis {
 
   void check_missing_rdma(PortId id) {
     const Port& port = survey_.ports[id];
-    const std::string& trouble = host_at(id).rdma_trouble;
+    const std::string& trouble = survey_.host_at(id).rdma_trouble;
     const std::string to_roce = enable_roce_command(port.name);
     if (port.rdma_device.empty()) {
       if (port.driver != "ice") return;
@@ -367,7 +357,8 @@ class Diagnosis {
         problems_.back().slow_cable = static_cast<int>(index);
       }
     }
-    if (direct && has_plain_address(a) && has_plain_address(b) && !share_subnet(a, b)) {
+    if (direct && has_plain_address(a.addresses) && has_plain_address(b.addresses) &&
+        !share_subnet(a, b)) {
       add(Severity::Note, "wrong-subnet",
           name +
               " has no subnet that both ends share; meshccl copes, but other programs need a route",

@@ -36,7 +36,7 @@ class WiringMatcher {
         found_(found),
         host_of_(file.nodes.size(), kNoHost),
         fabrics_(file.nodes.size()),
-        partner_(file.cables.size(), kUnmatched),
+        matched_(file.cables.size()),
         taken_(found.ends.size()) {
     for (const Cable& cable : file.cables) {
       if (is_switch(cable.ends[0]) && is_switch(cable.ends[1])) {
@@ -61,7 +61,6 @@ class WiringMatcher {
   // Named ports go first, so that no unnamed cable takes theirs. Cables that the file plans on and
   // detection would not come last, and a slow management network never passes for one.
   enum class Pass : std::uint8_t { Exact, AnyPort, AnyUse };
-  static constexpr int kUnmatched = -1;
 
   bool is_switch(const CableEnd& end) const { return file_.nodes[end.node].is_switch(); }
 
@@ -108,7 +107,7 @@ class WiringMatcher {
 
   bool reaches_fabric(PortId port, int fabric) {
     std::set<int> heard;
-    for (const PortId other : survey_.segments[survey_.ports[port].segment].ports) {
+    for (const PortId other : survey_.segment_at(port).ports) {
       heard.insert(survey_.ports[other].host);
     }
     for (const Cable& cable : file_.cables) {
@@ -142,7 +141,7 @@ class WiringMatcher {
     const bool switched = is_switch(wanted.ends[0]) || is_switch(wanted.ends[1]);
     const bool named =
         named_port(wanted.ends[0]) != kNoPort || named_port(wanted.ends[1]) != kNoPort;
-    if (partner_[index] != kUnmatched || (pass == Pass::Exact && !named) ||
+    if (!matched_[index].empty() || (pass == Pass::Exact && !named) ||
         (is_switch(wanted.ends[0]) && is_switch(wanted.ends[1]))) {
       return;
     }
@@ -162,23 +161,17 @@ class WiringMatcher {
         fits = fits && ends.ports[side] != kNoPort;
       }
       if (!fits) continue;
-      partner_[index] = static_cast<int>(matched_.size());
-      matched_.push_back({ends});
+      matched_[index].push_back(ends);
       used_.insert(ends.ports.begin(), ends.ports.end());
       taken_[real] = true;
       return;
     }
   }
 
-  bool are_twins(PortId a, PortId b) const {
-    const Port &one = survey_.ports[a], &other = survey_.ports[b];
-    return one.connector != 0 && one.connector == other.connector && one.host == other.host;
-  }
-
   // A file that knows nothing of twins means the whole physical cable.
   void claim_twins(std::size_t index) {
-    if (partner_[index] == kUnmatched || !file_.cables[index].twin.empty()) return;
-    std::vector<Wiring::Ends>& parts = matched_[partner_[index]];
+    std::vector<Wiring::Ends>& parts = matched_[index];
+    if (parts.empty() || !file_.cables[index].twin.empty()) return;
     const Wiring::Ends first = parts.front();
     for (std::size_t real = 0; real < found_.ends.size(); ++real) {
       if (taken_[real] || found_.ends[real].routed) continue;
@@ -186,7 +179,7 @@ class WiringMatcher {
       for (const PortId port : found_.ends[real].ports) {
         for (int side = 0; side < 2; ++side) {
           const PortId known = first.ports[side];
-          if (port != kNoPort && known != kNoPort && are_twins(port, known))
+          if (port != kNoPort && known != kNoPort && survey_.are_twins(port, known))
             ends.ports[side] = port;
         }
       }
@@ -237,22 +230,22 @@ class WiringMatcher {
   }
 
   void copy_cable(std::size_t index) {
-    const Cable& wanted = file_.cables[index];
-    Cable cable = wanted;
+    Cable cable = file_.cables[index];
     if (is_switch(cable.ends[0]) && is_switch(cable.ends[1])) return result_.wiring.add(cable, {});
     const std::string a = end_label(cable.ends[0]), b = end_label(cable.ends[1]);
-    if (partner_[index] == kUnmatched) {
-      if (wanted.standby) return;
+    const std::vector<Wiring::Ends>& parts = matched_[index];
+    if (parts.empty()) {
+      if (cable.standby) return;
       const std::string leads = where_it_leads(cable.ends[0]) + where_it_leads(cable.ends[1]);
       result_.mismatches.push_back({Severity::Fault, "missing-cable",
                                     fmt::format("no cable joins {} and {}{}", a, b, leads),
                                     fmt::format("plug a cable into {} and {}", a, b)});
       return;
     }
-    const std::vector<Wiring::Ends>& parts = matched_[partner_[index]];
     for (int side = 0; side < 2; ++side) {
       const PortId port = parts.front().ports[side], named = named_port(cable.ends[side]);
-      if (port == kNoPort || named == kNoPort || named == port || are_twins(named, port)) continue;
+      if (port == kNoPort || named == kNoPort || named == port || survey_.are_twins(named, port))
+        continue;
       result_.mismatches.push_back(
           {Severity::Fault, "wrong-port",
            fmt::format("the cable between {} and {} is in {}", a, b, survey_.label(port)),
@@ -324,8 +317,7 @@ class WiringMatcher {
   const Wiring& found_;
   std::vector<int> host_of_;  ///< By the file's node.
   DisjointSets fabrics_;
-  std::vector<int> partner_;                        ///< By the file's cable: its place in matched_.
-  std::vector<std::vector<Wiring::Ends>> matched_;  ///< Several for a cable with twins.
+  std::vector<std::vector<Wiring::Ends>> matched_;  ///< By the file's cable; several for twins.
   std::vector<bool> taken_;                         ///< By found cable.
   std::set<PortId> used_;
   Match result_;

@@ -25,7 +25,7 @@ template <class T>
 std::vector<T> share_readings(control::Gathering& meeting, Prober& prober, const Survey& survey,
                               const std::vector<Trial>& trials, std::vector<T> mine) {
   const auto sender_of = [&](const Trial& trial) {
-    return survey.hosts[survey.ports[trial.front().from].host].leader();
+    return survey.host_at(trial.front().from).leader();
   };
   std::vector<T> own;
   for (std::size_t i = 0; i < trials.size(); ++i) {
@@ -39,13 +39,6 @@ std::vector<T> share_readings(control::Gathering& meeting, Prober& prober, const
     mine[i] = all[sender][used[sender]++];
   }
   return mine;
-}
-
-std::vector<Trial> one_by_one(const std::vector<Flow>& flows) {
-  std::vector<Trial> trials;
-  trials.reserve(flows.size());
-  for (const Flow& flow : flows) trials.push_back({flow});
-  return trials;
 }
 
 class SpeedSurvey {
@@ -156,7 +149,7 @@ class SpeedSurvey {
 
   // On a switch the ports send to different hosts, lest the hearer's cap pass for the sender's.
   PortId cap_partner(PortId port) const {
-    const Segment& segment = survey_.segments[survey_.ports[port].segment];
+    const Segment& segment = survey_.segment_at(port);
     if (survey_.is_point_to_point(segment)) {
       for (const std::array<PortId, 2>& pair : direct_pairs(survey_, segment)) {
         if (pair[0] == port || pair[1] == port) return pair[0] + pair[1] - port;

@@ -67,13 +67,10 @@ class RdmaChecker {
 
   /// Returns the flows that worked.
   std::vector<Flow> try_flows(const std::vector<Flow>& flows, std::chrono::milliseconds limit) {
-    std::vector<Trial> trials;
-    trials.reserve(flows.size());
-    for (const Flow& flow : flows) trials.push_back({flow});
     std::vector<Flow> working;
     // The more pairs are tried at once, the further apart their two ends may begin.
     const auto step_limit = limit * std::min((meeting_.size() + 1) / 2, 4);
-    for (const std::vector<std::size_t>& step : schedule_trials(survey_, trials, true)) {
+    for (const std::vector<std::size_t>& step : schedule_trials(survey_, one_by_one(flows), true)) {
       std::optional<Flow> mine;
       for (const std::size_t i : step) {
         if (rank_of(flows[i].from) == meeting_.rank() || rank_of(flows[i].to) == meeting_.rank()) {
@@ -125,30 +122,28 @@ class RdmaChecker {
   }
 
  private:
-  Rank rank_of(PortId port) const { return survey_.hosts[survey_.ports[port].host].leader(); }
+  Rank rank_of(PortId port) const { return survey_.host_at(port).leader(); }
 
   // The far port of each RDMA link that a rank will open through `port`, more or less.
   std::vector<PortId> links_through(PortId port) const {
     std::vector<PortId> links;
     if (!survey_.ports[port].rdma_active || survey_.ports[port].segment == kNoSegment) return links;
-    for (const std::vector<PortId>& far :
-         survey_.ports_by_host(survey_.segments[survey_.ports[port].segment])) {
+    for (const std::vector<PortId>& far : survey_.ports_by_host(survey_.segment_at(port))) {
       if (rank_of(far[0]) == rank_of(port)) continue;
-      links.insert(links.end(), survey_.hosts[survey_.ports[far[0]].host].seats.size(), far[0]);
+      links.insert(links.end(), survey_.host_at(far[0]).seats.size(), far[0]);
     }
     return links;
   }
 
   int links_of(PortId port) const {
     std::size_t links = 0;
-    for (const PortId own : survey_.hosts[survey_.ports[port].host].ports)
-      links += links_through(own).size();
+    for (const PortId own : survey_.host_at(port).ports) links += links_through(own).size();
     return std::max(static_cast<int>(links), 1);
   }
 
   // A low memlock limit may let the trial's one link by, and then fail the job's later ones.
   void rehearse_memory() {
-    const Host& host = survey_.hosts[survey_.host_of[meeting_.rank()]];
+    const Host& host = survey_.home_of(meeting_.rank());
     if (std::exchange(rehearsed_, true) || host.lockable_bytes >= kEnoughLockableBytes) return;
     std::vector<std::unique_ptr<transport::Endpoint>> endpoints;
     try {

@@ -29,9 +29,7 @@ struct PortScan {
 
 // With some other address, a link-local one that finds nobody is most likely just not cabled here.
 bool deserves_second_chance(const Port& port, bool scoped) {
-  return !scoped ||
-         std::all_of(port.addresses.begin(), port.addresses.end(),
-                     [](const os::Subnet& subnet) { return subnet.address.is_scoped(); });
+  return !scoped || !has_plain_address(port.addresses);
 }
 
 // True if this was a second chance.
@@ -144,7 +142,7 @@ void find_segments(control::Gathering& meeting, Prober& prober, Survey& survey) 
     if (std::none_of(survey.ports.begin(), survey.ports.end(), is_unclaimed)) return;
     const bool scoped = pass == Pass::LinkLocal;
     std::vector<PortScan> scans;
-    for (const PortId port : survey.hosts[survey.host_of[meeting.rank()]].ports) {
+    for (const PortId port : survey.home_of(meeting.rank()).ports) {
       if (!prober.owns(port) || survey.ports[port].segment != kNoSegment) continue;
       std::vector<Aim> aims = pass == Pass::Unclaimed ? unclaimed_candidates(survey, port)
                                                       : candidates_of(survey, port, scoped);

@@ -36,6 +36,13 @@ bool try_to_add(const Survey& survey, const Trial& trial, bool exclusive, StepLo
 
 }  // namespace
 
+std::vector<Trial> one_by_one(const std::vector<Flow>& flows) {
+  std::vector<Trial> trials;
+  trials.reserve(flows.size());
+  for (const Flow& flow : flows) trials.push_back({flow});
+  return trials;
+}
+
 std::vector<Flow> flows_round(const std::vector<std::vector<PortId>>& by_host, std::size_t shift) {
   std::vector<Flow> flows;
   for (std::size_t host = 0; host < by_host.size(); ++host) {

@@ -15,6 +15,9 @@ struct Flow {
 /// Flows that one host sends at once.
 using Trial = std::vector<Flow>;
 
+/// A trial for each flow.
+std::vector<Trial> one_by_one(const std::vector<Flow>& flows);
+
 /// On a switch, each port sends to the like port of the host that is `shift` further round.
 std::vector<Flow> flows_round(const std::vector<std::vector<PortId>>& by_host, std::size_t shift);
 /// Both ways over every direct cable, and a sample over every switch that takes in each port.

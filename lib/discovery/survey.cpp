@@ -20,12 +20,17 @@ AddressPair in_one_subnet(const Port& from, const Port& to, int version, bool sc
   return {};
 }
 
-bool has_scoped_address(const Port& port) {
-  return std::any_of(port.addresses.begin(), port.addresses.end(),
-                     [](const os::Subnet& subnet) { return subnet.address.is_scoped(); });
-}
+bool is_scoped(const os::Subnet& subnet) { return subnet.address.is_scoped(); }
 
 }  // namespace
+
+bool has_scoped_address(const std::vector<os::Subnet>& addresses) {
+  return std::any_of(addresses.begin(), addresses.end(), is_scoped);
+}
+
+bool has_plain_address(const std::vector<os::Subnet>& addresses) {
+  return !std::all_of(addresses.begin(), addresses.end(), is_scoped);
+}
 
 os::IpAddress first_address(const Port& port, int version) {
   for (const os::Subnet& subnet : port.addresses) {
@@ -47,12 +52,15 @@ bool Survey::has_address(int host, const os::IpAddress& address) const {
   return false;
 }
 
-std::string Survey::label(PortId port) const {
-  return hosts[ports[port].host].name + ":" + ports[port].name;
-}
+std::string Survey::label(PortId port) const { return host_at(port).name + ":" + ports[port].name; }
 
 bool Survey::is_management(PortId port) const {
-  return ports[port].name == hosts[ports[port].host].management_device;
+  return ports[port].name == host_at(port).management_device;
+}
+
+bool Survey::are_twins(PortId a, PortId b) const {
+  const Port &one = ports[a], &other = ports[b];
+  return one.connector != 0 && one.connector == other.connector && one.host == other.host;
 }
 
 PortId Survey::port_named(int host, const std::string& name) const {
@@ -74,11 +82,8 @@ std::vector<std::vector<PortId>> Survey::ports_by_host(const Segment& segment) c
 bool Survey::is_point_to_point(const Segment& segment) const {
   const std::vector<std::vector<PortId>> lists = ports_by_host(segment);
   const auto is_one_connector = [&](const std::vector<PortId>& list) {
-    const std::uint64_t connector = ports[list.front()].connector;
-    return list.size() == 1 ||
-           (connector != 0 && std::all_of(list.begin(), list.end(), [&](PortId port) {
-              return ports[port].connector == connector;
-            }));
+    const auto is_twin = [&](PortId port) { return are_twins(port, list.front()); };
+    return list.size() == 1 || std::all_of(list.begin(), list.end(), is_twin);
   };
   return lists.size() == 2 && is_one_connector(lists[0]) && is_one_connector(lists[1]);
 }
@@ -87,8 +92,8 @@ Speed Survey::expected_speed(PortId id) const {
   const Port& port = ports[id];
   const Host& host = hosts[port.host];
   const auto twins = std::count_if(host.ports.begin(), host.ports.end(), [&](PortId other) {
-    return other == id || (port.connector != 0 && ports[other].connector == port.connector &&
-                           ports[other].segment != kNoSegment && !suffers_arp_flux(*this, other));
+    return other == id || (are_twins(id, other) && ports[other].segment != kNoSegment &&
+                           !suffers_arp_flux(*this, other));
   });
   Speed speed = port.reported / static_cast<Speed>(twins);
   for (int bus = port.bus; bus != kNoBus; bus = host.buses[bus].parent) {
@@ -99,7 +104,7 @@ Speed Survey::expected_speed(PortId id) const {
 
 int Survey::path_mtu(PortId a, PortId b) const {
   const int ends = std::min(ports[a].mtu, ports[b].mtu);
-  const int limit = segments[ports[a].segment].mtu_limit;
+  const int limit = segment_at(a).mtu_limit;
   return limit == 0 ? ends : std::min(ends, limit);
 }
 
@@ -115,9 +120,10 @@ bool has_arp_rival(const Survey& survey, PortId id) {
 
 bool suffers_arp_flux(const Survey& survey, PortId id) {
   if (!has_arp_rival(survey, id)) return false;
-  const std::vector<PortId>& all = survey.segments[survey.ports[id].segment].ports;
-  return !std::all_of(all.begin(), all.end(),
-                      [&](PortId port) { return has_scoped_address(survey.ports[port]); });
+  const std::vector<PortId>& all = survey.segment_at(id).ports;
+  return !std::all_of(all.begin(), all.end(), [&](PortId port) {
+    return has_scoped_address(survey.ports[port].addresses);
+  });
 }
 
 AddressPair choose_addresses(const Survey& survey, PortId from, PortId to) {

@@ -106,10 +106,16 @@ struct Survey {
   int cores_per_rank = 1;
   std::vector<BlockedPath> blocked;  ///< Only the doctor looks for them.
 
+  const Host& host_at(PortId port) const { return hosts[ports[port].host]; }
+  const Host& home_of(Rank rank) const { return hosts[host_of[rank]]; }
+  /// The port must be on one.
+  const Segment& segment_at(PortId port) const { return segments[ports[port].segment]; }
   /// "host:port"
   std::string label(PortId port) const;
   bool has_address(int host, const os::IpAddress& address) const;
   bool is_management(PortId port) const;
+  /// They are known to share a physical port.
+  bool are_twins(PortId a, PortId b) const;
   /// kNoPort if the host has none of that name.
   PortId port_named(int host, const std::string& name) const;
   PortId management_port(int host) const { return port_named(host, hosts[host].management_device); }
@@ -130,6 +136,10 @@ struct AddressPair {
 };
 AddressPair choose_addresses(const Survey& survey, PortId from, PortId to);
 
+/// Some address is link-local IPv6.
+bool has_scoped_address(const std::vector<os::Subnet>& addresses);
+/// Some address is not.
+bool has_plain_address(const std::vector<os::Subnet>& addresses);
 /// Of that IP version, link-local IPv6 aside; no address if it has none.
 os::IpAddress first_address(const Port& port, int version);
 /// They have a subnet in common, link-local IPv6 aside.

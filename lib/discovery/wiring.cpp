@@ -193,7 +193,8 @@ class WiringAssembler {
   }
 
   // True if that joined hosts that were apart.
-  bool connect(std::size_t first, std::size_t last, DisjointSets& sets) const {
+  bool connect(std::size_t segment, DisjointSets& sets) const {
+    const std::size_t first = first_cable_[segment], last = first_cable_[segment + 1];
     bool joined = false;
     for (std::size_t cable = first; cable < last; ++cable) {
       const Cable& each = topology_.cables[cable];
@@ -219,11 +220,11 @@ class WiringAssembler {
       if (should_stand_by(segment, segment_speed(order.front()), job_has_rdma)) {
         spare.push_back(segment);
       } else {
-        connect(first_cable_[segment], first_cable_[segment + 1], sets);
+        connect(segment, sets);
       }
     }
     for (const std::size_t segment : spare) {
-      if (connect(first_cable_[segment], first_cable_[segment + 1], sets)) continue;
+      if (connect(segment, sets)) continue;
       for (std::size_t cable = first_cable_[segment]; cable < first_cable_[segment + 1]; ++cable) {
         topology_.cables[cable].standby = true;
       }

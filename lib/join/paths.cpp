@@ -92,7 +92,7 @@ Carrier PathFinder::carrier() const {
 }
 
 Listening PathFinder::listen(ConnectorSetup& setup, std::span<const LinkId> links) const {
-  const discovery::Host& host = survey_.hosts[survey_.host_of[setup.rank]];
+  const discovery::Host& host = survey_.home_of(setup.rank);
   Listening mine;
   mine.by_port.resize(host.ports.size());
   // Two sockets a link, as many again while one replaces another, and the gate's visitors.
@@ -118,8 +118,7 @@ void PathFinder::add_cable_route(LinkPath& path, discovery::PortId mine, discove
                                  const Listening& listening) const {
   const discovery::Port& port = survey_.ports[mine];
   const discovery::AddressPair addresses = discovery::choose_addresses(survey_, mine, theirs);
-  const auto index =
-      static_cast<std::size_t>(theirs - survey_.hosts[survey_.ports[theirs].host].ports.front());
+  const auto index = static_cast<std::size_t>(theirs - survey_.host_at(theirs).ports.front());
   control::Decoder::require(index < listening.by_port.size());
   path.second_opinion = path.route.to;
   path.route = {{addresses.to, listening.by_port[index], ::if_nametoindex(port.name.c_str())},
@@ -132,9 +131,9 @@ void PathFinder::add_cable_route(LinkPath& path, discovery::PortId mine, discove
 
 LinkPath PathFinder::path_of(const LinkSpec& link, Rank rank, const Listening& theirs) const {
   const int side = link.side_of(rank);
-  const discovery::Host& home = survey_.hosts[survey_.host_of[rank]];
+  const discovery::Host& home = survey_.home_of(rank);
   LinkPath path{link.peer_of(rank), medium_of(link), link.speed};
-  const discovery::Host& far = survey_.hosts[survey_.host_of[path.peer]];
+  const discovery::Host& far = survey_.home_of(path.peer);
   path.name = fmt::format("rank {} on {}", path.peer, far.name);
   const Way way = way_of(link);
   if (way == Way::Loopback) {
