@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <map>
 
 #include "lib/control/root.hpp"
 #include "lib/join/launcher.hpp"
@@ -49,7 +50,7 @@ int management_order(const os::Interface& owner, const os::Subnet& subnet) {
 using InterfaceFilter = std::function<bool(const std::string&)>;
 
 std::vector<os::IpAddress> addresses_for_id(const InterfaceFilter& use) {
-  std::vector<std::pair<int, os::IpAddress>> ranked;
+  std::multimap<int, os::IpAddress> ranked;
   std::string refused;
   bool chosen = !use;
   for (const os::Interface& owner : os::list_interfaces()) {
@@ -63,7 +64,7 @@ std::vector<os::IpAddress> addresses_for_id(const InterfaceFilter& use) {
     for (const os::Subnet& subnet : owner.addresses) {
       // Ranks on this host use loopback whatever the id holds.
       if (subnet.address.is_loopback() || (owner.loopback && subnet.address.is_scoped())) continue;
-      ranked.emplace_back(management_order(owner, subnet), subnet.address);
+      ranked.emplace(management_order(owner, subnet), subnet.address);
     }
   }
   if (!chosen) {
@@ -72,8 +73,6 @@ std::vector<os::IpAddress> addresses_for_id(const InterfaceFilter& use) {
                             "among {}",
                             os::host_name(), refused));
   }
-  std::stable_sort(ranked.begin(), ranked.end(),
-                   [](const auto& a, const auto& b) { return a.first < b.first; });
   std::vector<os::IpAddress> addresses;
   addresses.reserve(ranked.size());
   for (const auto& entry : ranked) addresses.push_back(entry.second);
