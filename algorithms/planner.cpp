@@ -63,9 +63,12 @@ class Selector {
          {direct_recipes, tree_recipes, doubling_recipes, ring_recipes, packed_recipes}) {
       for (Recipe& recipe : recipes_of(demand)) shelves_.push_back({std::move(recipe)});
     }
-    std::stable_sort(shelves_.begin(), shelves_.end(), [&](const Shelf& a, const Shelf& b) {
-      return build_order(a.recipe) < build_order(b.recipe);
-    });
+    // In a large group the single tree comes first: it is cheap, and rules the others out.
+    if (demand.group.size() > 16) {
+      std::stable_partition(shelves_.begin(), shelves_.end(), [](const Shelf& shelf) {
+        return shelf.recipe.algorithm == Algorithm::Tree && shelf.recipe.least_steps == 1;
+      });
+    }
     for (Shelf& shelf : shelves_) {
       if (shelf.recipe.algorithm == options.algorithm && !stocked(shelf).empty()) {
         forced_ = options.algorithm;
@@ -117,12 +120,6 @@ class Selector {
     Recipe recipe;
     std::optional<std::vector<Candidate>> candidates = {};
   };
-
-  // In a large group the single tree comes first: it is cheap, and rules the others out.
-  int build_order(const Recipe& recipe) const {
-    const bool is_large = demand_.group.size() > 16;
-    return is_large && recipe.algorithm == Algorithm::Tree && recipe.least_steps == 1 ? 0 : 1;
-  }
 
   bool allows(const Shelf& shelf) const {
     return forced_ == Algorithm::Auto || shelf.recipe.algorithm == forced_;
