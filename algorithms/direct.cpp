@@ -28,10 +28,6 @@ int equal_ways(const Group& group) {
   return std::min(kMaxWays, static_cast<int>(std::count(hops.begin(), hops.end(), 1)));
 }
 
-std::string with_lanes(const std::string& variant, int lanes) {
-  return lanes == 1 ? variant : variant + ", " + std::to_string(lanes) + " lanes";
-}
-
 Schedule one_shot_allreduce(const Demand& demand, int lanes) {
   const int n = demand.group.size();
   Schedule schedule(demand, with_lanes("one-shot", lanes));

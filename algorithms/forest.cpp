@@ -47,9 +47,7 @@ class ShareWeaver {
   void deliver(int root, const Tree& tree, bool root_keeps) {
     const Value input = schedule_.load(root, chunk_);
     if (root_keeps) schedule_.store(input);
-    for (const Value copy : spread(schedule_, input, tree, weave_.links_per_send)) {
-      schedule_.store(copy);
-    }
+    store_below(input, tree);
   }
 
   void fetch(const Tree& tree) {
@@ -64,12 +62,7 @@ class ShareWeaver {
     return sum;
   }
 
-  void allreduce(const Share& share) {
-    const Value sum = reduce(share.root, share.up);
-    for (const Value copy : spread(schedule_, sum, share.down, weave_.links_per_send)) {
-      schedule_.store(copy);
-    }
-  }
+  void allreduce(const Share& share) { store_below(reduce(share.root, share.up), share.down); }
 
   void allreduce_with_swap(const Share& share) {
     const std::vector<Branch> branches = branches_of(group_, share.down);
@@ -95,6 +88,12 @@ class ShareWeaver {
   }
 
  private:
+  void store_below(Value value, const Tree& tree) {
+    for (const Value copy : spread(schedule_, value, tree, weave_.links_per_send)) {
+      schedule_.store(copy);
+    }
+  }
+
   Value send_up(Value value, const Branch& branch) {
     return carry(schedule_, value, reversed(group_, branch.path), weave_.links_per_send);
   }

@@ -80,4 +80,8 @@ int parallel_lanes(const Group& group) {
   return std::min(lanes, most);
 }
 
+std::string with_lanes(const std::string& variant, int lanes) {
+  return lanes == 1 ? variant : variant + ", " + std::to_string(lanes) + " lanes";
+}
+
 }  // namespace meshccl::planning

@@ -28,6 +28,7 @@ class Router {
 
 /// How many copies of a schedule it takes to use all the links between two neighbours.
 int parallel_lanes(const Group& group);
+std::string with_lanes(const std::string& variant, int lanes);
 
 /// The members in an order in which neighbours, the last and first too, share a fast link if a
 /// bounded search finds such an order; otherwise in the order of a walk through the graph.

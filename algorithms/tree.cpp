@@ -44,9 +44,8 @@ Schedule double_binary_tree(const Demand& demand, const std::vector<int>& order,
       std::rotate(members.begin(), members.begin() + 1, members.end());
     }
   }
-  return schedule_of(
-      demand, reweighted(demand.group, std::move(forest)),
-      lanes == 1 ? "double binary" : "double binary, " + std::to_string(lanes) + " lanes");
+  return schedule_of(demand, reweighted(demand.group, std::move(forest)),
+                     with_lanes("double binary", lanes));
 }
 
 // Each rank is reached as early as can be, when a sender needs `gap_ns` for each child.
