@@ -36,6 +36,8 @@ struct Chunk {
   std::uint32_t block = 0;
   std::uint32_t begin = 0;
   std::uint32_t end = 0;
+
+  bool operator==(const Chunk&) const = default;
 };
 
 struct Send {

@@ -55,9 +55,6 @@ class Verifier {
     fail(fmt::format("step {} of member {} {}", id - first_[member], member, why));
   }
 
-  static bool same(const Chunk& a, const Chunk& b) {
-    return a.block == b.block && a.begin == b.begin && a.end == b.end;
-  }
   bool is(Collective collective) const { return plan_.collective == collective; }
   bool reduces() const {
     return is(Collective::AllReduce) || is(Collective::Reduce) || is(Collective::ReduceScatter);
@@ -80,7 +77,7 @@ class Verifier {
   }
 
   void link_nodes(std::size_t from, std::size_t to) {
-    expect(same(nodes_[from].step->chunk, nodes_[to].step->chunk), to, "reads another chunk");
+    expect(nodes_[from].step->chunk == nodes_[to].step->chunk, to, "reads another chunk");
     nodes_[from].readers.push_back(to);
     nodes_[to].inputs.push_back(from);
   }
