@@ -2,9 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <cctype>
 #include <meshccl/error.hpp>
 #include <span>
+
+#include "topology/units.hpp"
 
 namespace meshccl {
 namespace {
@@ -40,14 +41,6 @@ template <class Enum>
 std::string_view spelling_of(std::span<const Spellings> names, Enum value) {
   const auto index = static_cast<std::size_t>(value);
   return index < names.size() ? names[index][0] : "unknown";
-}
-
-std::string plain_spelling(std::string_view text) {
-  std::string plain;
-  for (const unsigned char letter : text) {
-    if (letter != '-' && letter != '_') plain += static_cast<char>(std::tolower(letter));
-  }
-  return plain;
 }
 
 template <class Enum>

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <meshccl/error.hpp>
 
@@ -269,10 +268,7 @@ constexpr ShapeMaker kShapes[] = {
 };
 
 std::string shape_key(std::string_view text) {
-  std::string key;
-  for (const unsigned char letter : text.substr(0, text.find_first_of("[:@+"))) {
-    if (letter != '-' && letter != '_') key += static_cast<char>(std::tolower(letter));
-  }
+  std::string key = plain_spelling(text.substr(0, text.find_first_of("[:@+")));
   return key == "fullmesh" ? "mesh" : key;
 }
 

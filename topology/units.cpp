@@ -87,6 +87,14 @@ std::string exact_decimal(std::uint64_t value, std::uint64_t unit) {
 
 }  // namespace
 
+std::string plain_spelling(std::string_view text) {
+  std::string plain;
+  for (const unsigned char letter : text) {
+    if (letter != '-' && letter != '_') plain += static_cast<char>(std::tolower(letter));
+  }
+  return plain;
+}
+
 Speed parse_speed(std::string_view text) {
   Quantity quantity = read_quantity(text);
   const bool has_unit = !quantity.unit.empty();

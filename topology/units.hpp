@@ -12,6 +12,9 @@ namespace meshccl {
 inline constexpr Speed kGigabit = 1'000'000'000;
 inline constexpr Speed kMaxSpeed = 1'000'000 * kGigabit;
 
+/// A typed name as it is compared: in lower case, without '-' and '_'.
+std::string plain_spelling(std::string_view text);
+
 /// "100G", "250M", "100 Gb/s", "100Gbps", "100GbE", "12.5 GB/s". A bare number is refused.
 Speed parse_speed(std::string_view text);
 /// "100G", "12.5G", "250M". Exact: parse_speed reads it back.
