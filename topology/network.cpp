@@ -63,14 +63,12 @@ class NetworkBuilder {
   }
 
   void add_cable_resources() {
-    const auto label = [&](const CableEnd& end) {
-      return topology_.nodes[end.node].name + (end.port.empty() ? "" : ":" + end.port);
-    };
     for (int i = 0; i < static_cast<int>(topology_.cables.size()); ++i) {
       const Cable& cable = topology_.cables[i];
-      const auto& [a, b] = cable.ends;
-      add_resources(fmt::format("cable {} {} -> {}", i, label(a), label(b)),
-                    fmt::format("cable {} {} -> {}", i, label(b), label(a)), cable.speed);
+      const std::string a = topology_.label_of(cable.ends[0]);
+      const std::string b = topology_.label_of(cable.ends[1]);
+      add_resources(fmt::format("cable {} {} -> {}", i, a, b),
+                    fmt::format("cable {} {} -> {}", i, b, a), cable.speed);
     }
   }
 
@@ -225,9 +223,10 @@ class NetworkBuilder {
 
   // The switches choose the real trunk. The model assumes a shortest path and an even spread.
   void add_switched_link(Rank a, Rank b, int from_cable, int to_cable) {
+    const int source = far_node(from_cable, network_.node_of[a]);
     const int target = far_node(to_cable, network_.node_of[b]);
     const std::vector<int>& distance = distances_to(target);
-    if (distance[far_node(from_cable, network_.node_of[a])] >= kMaxSwitchesCrossed) {
+    if (distance[source] >= kMaxSwitchesCrossed) {
       throw Error(ErrorCode::InvalidArgument,
                   fmt::format("the path from {} to {} crosses more than {} switches, which is the "
                               "limit",
@@ -239,7 +238,7 @@ class NetworkBuilder {
                        (trunk_users_[trunk] + 1.0) / static_cast<double>(cable.speed));
     };
     std::vector<int> path = {from_cable};
-    for (int node = far_node(from_cable, network_.node_of[a]); node != target;) {
+    for (int node = source; node != target;) {
       int best = kNoCable;
       for (const int trunk : trunks_at_[node]) {
         if (distance[far_node(trunk, node)] >= distance[node]) continue;

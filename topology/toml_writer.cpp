@@ -63,9 +63,8 @@ std::string toml_node(const Node& node) {
 
 std::string toml_link(const Topology& topology, const Cable& cable) {
   std::string out = "\n[[link]]\n";
-  out += toml_list_line("ends", cable.ends, [&](const CableEnd& end) {
-    return toml_string(topology.nodes[end.node].name + (end.port.empty() ? "" : ":" + end.port));
-  });
+  out += toml_list_line("ends", cable.ends,
+                        [&](const CableEnd& end) { return toml_string(topology.label_of(end)); });
   out += toml_speed_line("speed", cable.speed);
   if (cable.latency_ns != 0) out += toml_text_line("latency", format_latency(cable.latency_ns));
   if (cable.ends[0].bus != kNoBus || cable.ends[1].bus != kNoBus) {

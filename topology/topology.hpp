@@ -84,6 +84,10 @@ struct Topology {
     for (const Node& node : nodes) total += node.seats.size();
     return static_cast<int>(total);
   }
+  /// "node" or "node:port".
+  std::string label_of(const CableEnd& end) const {
+    return nodes[end.node].name + (end.port.empty() ? "" : ":" + end.port);
+  }
   bool operator==(const Topology&) const = default;
 };
 
