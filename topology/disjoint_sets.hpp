@@ -1,6 +1,7 @@
 // Union-find, for asking what is connected.
 #pragma once
 
+#include <algorithm>
 #include <numeric>
 #include <vector>
 
@@ -21,7 +22,7 @@ class DisjointSets {
   bool join(int a, int b) {
     a = find(a);
     b = find(b);
-    (a < b ? parent_[b] : parent_[a]) = a < b ? a : b;
+    parent_[std::max(a, b)] = std::min(a, b);
     return a != b;
   }
 
