@@ -1,7 +1,5 @@
 // Packed: as many weighted trees, or paths, as it takes to fill the wiring's bottleneck. It comes
 // within about 2% of the bound on any graph; packing/ finds the trees.
-#include <algorithm>
-
 #include "algorithms/packing/packing.hpp"
 #include "algorithms/recipe.hpp"
 

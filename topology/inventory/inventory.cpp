@@ -9,7 +9,6 @@
 #include <cstdlib>
 #include <filesystem>
 #include <map>
-#include <memory>
 
 #include "topology/inventory/machine.hpp"
 #include "topology/units.hpp"
