@@ -19,18 +19,6 @@ bool is_trunk(const Layout& layout, const Wire& wire) {
   return layout.is_switch(wire.ends[0].node);
 }
 
-// Broadcasts keep to a spanning tree of the trunks; this marks the trunks that close a loop.
-std::vector<bool> loop_trunks(const Layout& layout) {
-  DisjointSets joined(layout.nodes());
-  std::vector<bool> closes_loop;
-  closes_loop.reserve(layout.wires.size());
-  for (const Wire& wire : layout.wires) {
-    closes_loop.push_back(is_trunk(layout, wire) &&
-                          !joined.join(wire.ends[0].node, wire.ends[1].node));
-  }
-  return closes_loop;
-}
-
 // By node: how many trunks away a switch is, or -1.
 std::vector<int> trunk_distances(const Layout& layout, int from) {
   std::vector<int> distance(layout.nodes(), -1), queue{from};
@@ -143,9 +131,12 @@ std::string wiring_batch(const Layout& layout, const std::vector<pid_t>& keepers
     if (!layout.is_switch(node)) continue;
     text += fmt::format("link add name switch{} up type bridge mcast_snooping 0\n", node);
   }
-  const std::vector<bool> closes_loop = loop_trunks(layout);
+  DisjointSets joined(layout.nodes());
   for (std::size_t index = 0; index < layout.wires.size(); ++index) {
     const Wire& wire = layout.wires[index];
+    // Broadcasts keep to a spanning tree of the trunks.
+    const bool closes_loop =
+        is_trunk(layout, wire) && !joined.join(wire.ends[0].node, wire.ends[1].node);
     // Where a pair's two indexes are equal, the kernel takes up to a second to report carrier.
     const auto describe = [&](int side) {
       const Port& port = wire.ends[side];
@@ -161,7 +152,7 @@ std::string wiring_batch(const Layout& layout, const std::vector<pid_t>& keepers
       text += fmt::format("link set dev {} master switch{}\n", port.device, port.node);
       if (is_trunk(layout, wire)) {
         text += fmt::format("link set dev {} type bridge_slave learning off{}\n", port.device,
-                            closes_loop[index] ? " flood off mcast_flood off bcast_flood off" : "");
+                            closes_loop ? " flood off mcast_flood off bcast_flood off" : "");
       }
       text += fmt::format("link set dev {} up\n", port.device);
     }

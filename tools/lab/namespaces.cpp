@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "lib/os/descriptor.hpp"
+#include "tools/launch/pipes.hpp"
 #include "tools/launch/process.hpp"
 
 namespace meshccl::lab {
@@ -69,21 +70,11 @@ void mount_lab() {
   ::mkdir(kLabFolder.c_str(), 0755);
 }
 
-struct Pipe {
-  Pipe() {
-    int ends[2];
-    if (::pipe2(ends, O_CLOEXEC) != 0) launch::throw_errno("cannot make a pipe");
-    reading.reset(ends[0]);
-    writing.reset(ends[1]);
-  }
-  os::Descriptor reading, writing;
-};
-
 // A new process namespace applies only to children. Neither process returns, because exit handlers
 // would find a /proc that is not theirs.
 [[noreturn]] void run_as_child(const std::function<int()>& body) {
   launch::hold_signals();
-  Pipe lifeline;
+  launch::Pipe lifeline;
   std::fflush(nullptr);
   const pid_t child = ::fork();
   if (child < 0) launch::throw_errno("cannot start a process in the lab");
@@ -157,7 +148,7 @@ void run_in_lab_of(pid_t owner, const std::function<int()>& body) {
 }
 
 pid_t start_keeper(const std::string& host_name) {
-  Pipe ready;
+  launch::Pipe ready;
   const pid_t keeper = ::fork();
   if (keeper < 0) launch::throw_errno("cannot start host " + host_name);
   if (keeper == 0) {
