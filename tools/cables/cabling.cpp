@@ -23,15 +23,11 @@ namespace {
   throw Error(ErrorCode::InvalidArgument, why);
 }
 
-bool is_plain_letter(unsigned char c) {
-  return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
-}
-
 // This is stricter than Linux, since netplan takes some other characters as patterns.
 bool is_device_name(const std::string& name) {
   return !name.empty() && name.size() < 16 && name != "lo" &&
          std::isalpha(static_cast<unsigned char>(name[0])) != 0 &&
-         std::all_of(name.begin(), name.end(), is_plain_letter);
+         std::all_of(name.begin(), name.end(), report::is_plain_letter);
 }
 
 class DeviceNamer {
@@ -55,11 +51,12 @@ class DeviceNamer {
   // Returns whether any name was made up.
   bool name_all(std::vector<Cable>& cables) {
     std::vector<CableEnd*> unnamed;
+    std::set<std::string> used_labels;
     for (Cable& cable : cables) {
       for (CableEnd& end : cable.ends) {
         if (topology_.nodes[end.node].is_switch()) continue;
         if (const auto found = by_label_.find(fold_case(end.port)); found != by_label_.end()) {
-          used_labels_.insert(found->first);
+          used_labels.insert(found->first);
           end.port = found->second;
         }
         if (!is_device_name(end.port)) {
@@ -71,7 +68,7 @@ class DeviceNamer {
       }
     }
     for (const auto& entry : by_label_) {
-      if (used_labels_.contains(entry.first)) continue;
+      if (used_labels.contains(entry.first)) continue;
       refuse_cabling(fmt::format("--devices: no port is labelled \"{}\"", entry.first));
     }
     for (CableEnd* end : unnamed) end->port = next_name(*end);
@@ -96,7 +93,6 @@ class DeviceNamer {
   const Topology& topology_;
   std::vector<std::string> spare_;
   std::map<std::string, std::string> by_label_;
-  std::set<std::string> used_labels_;
   std::vector<std::set<std::string>> taken_;
   std::map<int, std::size_t> tried_;  // By node: the names before this one are all taken.
 };
@@ -206,7 +202,7 @@ std::string idle_devices(const std::set<std::string>& cabled, const CablingOptio
 std::string netplan_file_name(const std::string& node, std::set<std::string>& taken) {
   std::string stem = node.substr(0, 64);
   std::replace_if(
-      stem.begin(), stem.end(), [](char c) { return !is_plain_letter(c); }, '_');
+      stem.begin(), stem.end(), [](char c) { return !report::is_plain_letter(c); }, '_');
   if (stem.empty() || stem[0] == '.' || stem[0] == '-') stem = fmt::format("_{}", stem);
   std::string name = stem;
   for (int copy = 2; !taken.insert(fold_case(name)).second; ++copy) {

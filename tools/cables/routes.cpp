@@ -82,14 +82,11 @@ std::map<std::string, std::string> routes_of(int node, const Subnets& subnets) {
 
 // A node whose name is no host name is left out.
 std::string host_lines(const Cabling& cabling) {
-  const auto is_host_letter = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '-' || letter == '.' || letter == '_';
-  };
   std::map<int, std::string> lines;
   for (const auto& subnet : subnets_of(cabling)) {
     for (const Attachment& end : subnet.second) {
       const std::string& name = cabling.devices.nodes[end.node].name;
-      if (!std::all_of(name.begin(), name.end(), is_host_letter)) continue;
+      if (!std::all_of(name.begin(), name.end(), report::is_plain_letter)) continue;
       lines.try_emplace(end.node, fmt::format("{} {}\n", end.address, name));
     }
   }

@@ -3,11 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <map>
 #include <meshccl/error.hpp>
 #include <set>
+
+#include "tools/report/report.hpp"
 
 namespace meshccl::lab {
 namespace {
@@ -159,11 +160,8 @@ std::string Layout::routed_address(int host) {
 }
 
 bool is_plain_name(const std::string& name, std::size_t longest) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
-  };
   return !name.empty() && name.size() <= longest && name[0] != '.' && name[0] != '-' &&
-         std::all_of(name.begin(), name.end(), is_plain);
+         std::all_of(name.begin(), name.end(), report::is_plain_letter);
 }
 
 bool is_port_bus(const Node& host, int bus) {

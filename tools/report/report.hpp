@@ -40,6 +40,8 @@ std::string to_text(const Report& report);
 std::string to_html(const Report& report);
 std::string to_csv(const Table& table);
 
+/// A letter, a digit, '-', '_' or '.'.
+bool is_plain_letter(unsigned char c);
 /// Control characters become spaces, so that a name cannot end a line or drive a terminal.
 std::string one_line(std::string_view text);
 std::string escape_xml(std::string_view text);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 
 #include "tools/report/report.hpp"
 
@@ -74,6 +75,10 @@ std::string to_csv(const Table& table) {
   add(table.header);
   for (const auto& row : table.rows) add(row);
   return out;
+}
+
+bool is_plain_letter(unsigned char c) {
+  return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
 }
 
 std::string one_line(std::string_view text) {
