@@ -3,19 +3,8 @@
 #include "tools/predict/assumptions.hpp"
 
 namespace meshccl::predict {
-namespace {
 
 using nlohmann::json;
-
-json sample_json(const Sample& sample) {
-  json object = {
-      {"bytes", sample.bytes}, {"time_us", sample.seconds * 1e6}, {"algbw_gbps", sample.gbps()}};
-  if (!sample.algorithm.empty()) object["algorithm"] = sample.algorithm;
-  if (sample.steps > 0) object["steps"] = sample.steps;
-  return object;
-}
-
-}  // namespace
 
 std::string versioned_text(json document) {
   document["version"] = 1;
@@ -30,7 +19,13 @@ json costs_json(const CostModel& costs) {
 
 json samples_json(const std::vector<Sample>& samples) {
   json list = json::array();
-  for (const Sample& sample : samples) list.push_back(sample_json(sample));
+  for (const Sample& sample : samples) {
+    list.push_back({{"bytes", sample.bytes},
+                    {"time_us", sample.seconds * 1e6},
+                    {"algbw_gbps", sample.gbps()}});
+    if (!sample.algorithm.empty()) list.back()["algorithm"] = sample.algorithm;
+    if (sample.steps > 0) list.back()["steps"] = sample.steps;
+  }
   return list;
 }
 

@@ -11,6 +11,7 @@
 #include "algorithms/verifier.hpp"
 #include "tools/command.hpp"
 #include "tools/predict/assumptions.hpp"
+#include "tools/predict/report_options.hpp"
 #include "tools/predict/wiring_option.hpp"
 #include "tools/report/report.hpp"
 #include "topology/shapes.hpp"
@@ -60,13 +61,11 @@ std::vector<Rank> listed_ranks(const std::string& list, int ranks) {
     members.resize(ranks);
     std::iota(members.begin(), members.end(), 0);
   }
-  for (std::size_t at = 0; at < list.size();) {
-    const std::string word = list.substr(at, list.find(',', at) - at);
+  for (const std::string& word : split_list(list)) {
     if (word.empty() || word.size() > 4 || word.find_first_not_of("0123456789") != word.npos) {
       throw std::invalid_argument("--ranks takes a list such as 0,2,3, not \"" + list + "\"");
     }
     members.push_back(std::stoi(word));
-    at += word.size() + 1;
   }
   return members;
 }

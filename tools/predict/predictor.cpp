@@ -34,9 +34,7 @@ Predictor::Predictor(const Topology& topology, PlannerOptions options)
 }
 
 Planner& Predictor::planner(const std::vector<Rank>& members) {
-  std::unique_ptr<Planner>& planner = planners_[members];
-  if (!planner) planner = std::make_unique<Planner>(network_, members, options_);
-  return *planner;
+  return planners_.try_emplace(members, network_, members, options_).first->second;
 }
 
 Sample Predictor::group_call(const std::vector<Rank>& members, Collective collective,

@@ -52,7 +52,7 @@ class Predictor {
   std::size_t cables_;
   PlannerOptions options_;
   std::vector<Rank> everyone_;
-  std::map<std::vector<Rank>, std::unique_ptr<Planner>> planners_;
+  std::map<std::vector<Rank>, Planner> planners_;
 };
 
 }  // namespace meshccl::predict

@@ -1,4 +1,4 @@
-// What the options of compare, design and cables have in common.
+// What the options of compare, design, cables and plan have in common.
 #pragma once
 
 #include <fmt/format.h>
