@@ -24,12 +24,9 @@ struct Spot {
 };
 
 // All the cables between two nodes, drawn as one line with a strand each.
-struct Bundle {
-  std::vector<int> cables;
-  double load = 0;
-};
+using Bundle = std::vector<int>;
 
-std::string speeds_of(const Topology& topology, const std::vector<int>& cables) {
+std::string speeds_of(const Topology& topology, const Bundle& cables) {
   std::map<Speed, int> counts;
   for (const int cable : cables) ++counts[topology.cables[cable].speed];
   std::string text;
@@ -55,9 +52,7 @@ class WiringPicture {
       : topology_(topology), loads_(loads), spots_(topology.nodes.size()) {
     for (int i = 0; i < static_cast<int>(topology.cables.size()); ++i) {
       const Cable& cable = topology.cables[i];
-      Bundle& bundle = bundles_[std::minmax(cable.ends[0].node, cable.ends[1].node)];
-      bundle.cables.push_back(i);
-      if (!loads.empty()) bundle.load = std::max(bundle.load, loads[i]);
+      bundles_[std::minmax(cable.ends[0].node, cable.ends[1].node)].push_back(i);
       fastest_ = std::max(fastest_, cable.speed);
     }
     place_nodes();
@@ -66,14 +61,12 @@ class WiringPicture {
   std::string draw() const {
     std::string lines;
     std::string labels;
-    for (const auto& entry : bundles_) {
-      const Spot a = spots_[entry.first.first];
-      const Spot b = spots_[entry.first.second];
-      for (std::size_t i = 0; i < entry.second.cables.size(); ++i) {
-        lines += strand(a, b, entry.second, i);
-      }
+    for (const auto& [nodes, bundle] : bundles_) {
+      const Spot a = spots_[nodes.first];
+      const Spot b = spots_[nodes.second];
+      for (std::size_t i = 0; i < bundle.size(); ++i) lines += strand(a, b, bundle, i);
       if (bundles_.size() <= kMostLabelledCables && spots_.size() <= kMostLabelledNodes) {
-        labels += cable_label(a, b, entry.second);
+        labels += cable_label(a, b, bundle);
       }
     }
     Spot reach{60, 40};
@@ -125,9 +118,9 @@ class WiringPicture {
   }
 
   std::string strand(Spot a, Spot b, const Bundle& bundle, std::size_t index) const {
-    const int id = bundle.cables[index];
+    const int id = bundle[index];
     const Cable& cable = topology_.cables[id];
-    const auto count = static_cast<double>(bundle.cables.size());
+    const auto count = static_cast<double>(bundle.size());
     const double gap = std::min(6.0, 18 / count);
     const double aside = (static_cast<double>(index) - (count - 1) / 2) * gap /
                          std::max(1.0, std::hypot(b.x - a.x, b.y - a.y));
@@ -150,8 +143,12 @@ class WiringPicture {
     // Cables through the centre all cross there, so their labels stand aside.
     const double along = std::hypot(a.x + b.x, a.y + b.y) < 1 && bundles_.size() > 1 ? 0.27 : 0.5;
     const Spot spot{std::lerp(a.x, b.x, along), std::lerp(a.y, b.y, along)};
-    const std::string text = speeds_of(topology_, bundle.cables) +
-                             (loads_.empty() ? "" : fmt::format(" {:.0f}%", 100 * bundle.load));
+    std::string text = speeds_of(topology_, bundle);
+    if (!loads_.empty()) {
+      double load = 0;
+      for (const int id : bundle) load = std::max(load, loads_[id]);
+      text += fmt::format(" {:.0f}%", 100 * load);
+    }
     const double width = 6 + 6.6 * static_cast<double>(text_width(text));
     return fmt::format(
         "<rect x=\"{:.1f}\" y=\"{:.1f}\" width=\"{:.1f}\" height=\"15\" rx=\"4\" fill=\"#fff\"/>"
