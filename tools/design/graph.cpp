@@ -1,6 +1,6 @@
 #include "tools/design/graph.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -105,10 +105,7 @@ Graph ring_graph(int nodes, int ports) {
 std::vector<NamedGraph> torus_graphs(int nodes, int ports) {
   std::vector<NamedGraph> tori;
   const auto add = [&](const std::vector<int>& sides) {
-    NamedGraph torus{"torus", torus_of(nodes, sides, ports)};
-    for (const int side : sides) {
-      torus.name += fmt::format("{}{}", torus.name == "torus" ? ' ' : 'x', side);
-    }
+    NamedGraph torus{fmt::format("torus {}", fmt::join(sides, "x")), torus_of(nodes, sides, ports)};
     if (torus.graph.nodes > 0) tori.push_back(std::move(torus));
   };
   for (int a = 2; a < nodes; ++a) {

@@ -20,7 +20,7 @@ constexpr double kSameTime = 1e-9;
 class Lift {
  public:
   Lift(int nodes, int ports, int layers, SeededRandom& random)
-      : base_(nodes / layers), ports_(ports), layers_(layers) {
+      : base_(nodes / layers), layers_(layers) {
     for (int i = 0; i < base_ * ports; ++i) {
       plugs_.push_back(i / ports);
       std::swap(plugs_[i], plugs_[random.below(i + 1)]);
@@ -47,7 +47,7 @@ class Lift {
     for (std::size_t i = 0; i < shifts_.size(); ++i) {
       add(plugs_[2 * i], plugs_[2 * i + 1], shifts_[i], layers_);
     }
-    if (base_ * ports_ % 2 == 1 && layers_ % 2 == 0) {
+    if (plugs_.size() % 2 == 1 && layers_ % 2 == 0) {
       add(plugs_.back(), plugs_.back(), layers_ / 2, layers_ / 2);
     }
     return graph;
@@ -55,7 +55,6 @@ class Lift {
 
  private:
   int base_;
-  int ports_;
   int layers_;
   std::vector<int> plugs_;  // Base nodes; each pair is a cable, and an odd one out goes opposite.
   std::vector<int> shifts_;
@@ -154,7 +153,7 @@ class WiringSearch {
 
 }  // namespace
 
-void check_wiring_size(int nodes, int ports) {
+std::vector<FoundWiring> search_wirings(int nodes, int ports) {
   const auto refuse = [](const std::string& why) { throw Error(ErrorCode::InvalidArgument, why); };
   if (nodes < 2 || nodes > kMaxRanks) {
     refuse(fmt::format("--nodes must be from 2 to {}, not {}", kMaxRanks, nodes));
@@ -168,10 +167,6 @@ void check_wiring_size(int nodes, int ports) {
                     "need at least 2 ports each, or a switch",
                     nodes));
   }
-}
-
-std::vector<FoundWiring> search_wirings(int nodes, int ports) {
-  check_wiring_size(nodes, ports);
   return WiringSearch(nodes, ports).run();
 }
 

@@ -10,10 +10,9 @@ struct FoundWiring {
   GatherCost cost;
 };
 
-/// Throws, with the reason, if no connected wiring has these sizes.
-void check_wiring_size(int nodes, int ports);
 /// The best found for each number of steps, fewest steps first; each has a higher rate than the one
 /// before. The search is seeded and counts tries, so the answer is the same on any machine.
+/// Throws, with the reason, if no connected wiring has these sizes.
 std::vector<FoundWiring> search_wirings(int nodes, int ports);
 
 }  // namespace meshccl::design

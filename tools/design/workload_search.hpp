@@ -24,7 +24,6 @@ class WorkloadSearch {
   Costed place_ranks(const std::vector<NamedGraph>& wirings);
   /// At least as good as each of `known`, and as `general`, which suits calls of all ranks.
   Costed design(std::vector<Costed> known, const Graph& general);
-  Costed cost(NamedGraph wiring);
 
  private:
   struct Axis {
@@ -33,6 +32,7 @@ class WorkloadSearch {
     double calls = 0;
   };
 
+  Costed cost(NamedGraph wiring);
   Graph wire_axes(const std::vector<int>& ports);
   std::vector<Graph> port_allocations();
   double rough_cost(const Graph& graph) const;

@@ -13,6 +13,13 @@ void keep_least(Speed& least, Speed speed) {
   if (speed != 0 && (least == 0 || speed < least)) least = speed;
 }
 
+// Three figures, or "-" for unknown.
+std::string show_speed(Speed speed) {
+  Speed unit = 1;
+  while (speed / unit >= 1000) unit *= 10;
+  return speed == 0 ? "-" : format_speed((speed + unit / 2) / unit * unit);
+}
+
 std::string address_list(const discovery::Port& port) {
   std::string text;
   for (const os::Subnet& subnet : port.addresses) {
@@ -65,12 +72,6 @@ const char* port_use(const join::Examination& found, discovery::PortId port) {
     return found.wiring.topology.cables[cable].standby ? "standby" : "planned";
   }
   return found.survey.ports[port].carrier ? "idle" : "down";
-}
-
-std::string show_speed(Speed speed) {
-  Speed unit = 1;
-  while (speed / unit >= 1000) unit *= 10;
-  return speed == 0 ? "-" : format_speed((speed + unit / 2) / unit * unit);
 }
 
 report::Section port_section(const join::Examination& found) {

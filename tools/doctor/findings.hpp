@@ -23,8 +23,6 @@ std::vector<CableFacts> cable_facts(const join::Examination& found);
 /// "planned", "standby", "idle" or "down".
 const char* port_use(const join::Examination& found, discovery::PortId port);
 
-/// Three figures, or "-" for unknown.
-std::string show_speed(Speed speed);
 report::Section port_section(const join::Examination& found);
 report::Section cable_section(const join::Examination& found);
 std::string problems_text(const std::vector<discovery::Problem>& problems);
