@@ -32,6 +32,16 @@ struct Contest {
   }
 };
 
+// "a", "a and b", "a, b and c".
+std::string in_words(const std::vector<std::string>& items) {
+  std::string text;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (i > 0) text += i + 1 < items.size() ? ", " : " and ";
+    text += items[i];
+  }
+  return text;
+}
+
 class Recommender {
  public:
   explicit Recommender(const Comparison& comparison)
@@ -117,14 +127,9 @@ class Recommender {
   }
 
   std::string names(const Indexes& some) const {
-    std::string text;
-    for (std::size_t i = 0; i < some.size(); ++i) {
-      text += (i == 0                ? ""
-               : i + 1 < some.size() ? ", "
-                                     : " and ") +
-              wirings_[some[i]].topology.name;
-    }
-    return text;
+    std::vector<std::string> items;
+    for (const std::size_t i : some) items.push_back(wirings_[i].topology.name);
+    return in_words(items);
   }
 
   std::string describe(const Contest& one) const {
@@ -169,18 +174,12 @@ class Recommender {
     }
     constexpr const char* kMerits[] = {"survives a pulled cable", "needs fewer switches",
                                        "needs fewer cables"};
-    std::string merits;
-    auto left = std::count(better.begin(), better.end(), true);
+    std::vector<std::string> merits;
     for (std::size_t i = 0; i < better.size(); ++i) {
-      if (!better[i]) continue;
-      --left;
-      merits += fmt::format("{}{}",
-                            merits.empty() ? ". It "
-                            : left > 0     ? ", "
-                                           : " and ",
-                            kMerits[i]);
+      if (better[i]) merits.emplace_back(kMerits[i]);
     }
-    return fmt::format("the difference between {} is too small to matter{}", names(equals), merits);
+    return fmt::format("the difference between {} is too small to matter{}", names(equals),
+                       merits.empty() ? "" : ". It " + in_words(merits));
   }
 
   static Indexes near_best(Indexes some, const Contest& one) {
