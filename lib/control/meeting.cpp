@@ -47,7 +47,9 @@ class RootSearch {
     refusals_ = 0;
     for (;;) {
       // A root that got two whole handshakes from one rank would call it a duplicate.
-      const auto talking = std::ranges::find(callers, Caller::State::Responded, &Caller::state);
+      const auto talking = std::find_if(callers.begin(), callers.end(), [](const Caller& caller) {
+        return caller.state() == Caller::State::Responded;
+      });
       if (talking != callers.end()) {
         callers.splice(callers.begin(), callers, talking);
         callers.erase(std::next(callers.begin()), callers.end());
@@ -136,8 +138,9 @@ class RootSearch {
 
   // Each points only at what would explain the last failure.
   const char* advice_on(const std::vector<os::SocketAddress>& addresses) const {
+    const auto is_loopback = [](const os::SocketAddress& each) { return each.ip.is_loopback(); };
     if (addresses.empty()) return "give this rank an address of rank 0's host in place of the name";
-    if (std::ranges::all_of(addresses, &os::IpAddress::is_loopback, &os::SocketAddress::ip)) {
+    if (std::all_of(addresses.begin(), addresses.end(), is_loopback)) {
       return "that is this host's own loopback, so if rank 0 runs on another, give that host's "
              "address";
     }
@@ -171,7 +174,7 @@ class RootSearch {
 
 bool names_this_host(const std::vector<os::SocketAddress>& addresses) {
   const std::vector<os::Interface> interfaces = os::list_interfaces();
-  return std::ranges::any_of(addresses, [&](const os::SocketAddress& address) {
+  return std::any_of(addresses.begin(), addresses.end(), [&](const os::SocketAddress& address) {
     return address.ip.is_loopback() || os::find_owner(interfaces, address) != nullptr;
   });
 }

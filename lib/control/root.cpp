@@ -112,8 +112,8 @@ class RootServer {
   }
 
   bool is_claimed(int rank) const {
-    return std::ranges::any_of(members_,
-                               [&](const Member& member) { return member.arrival.rank == rank; });
+    return std::any_of(members_.begin(), members_.end(),
+                       [&](const Member& member) { return member.arrival.rank == rank; });
   }
 
   std::string name_absentees() const {
@@ -195,7 +195,7 @@ class RootServer {
   // Processes with no rank get the free ones, the root's first and then by host name, so that the
   // same hosts get the same ranks in every run.
   void welcome() {
-    std::ranges::stable_sort(members_, [](const Member& a, const Member& b) {
+    std::stable_sort(members_.begin(), members_.end(), [](const Member& a, const Member& b) {
       if (a.arrival.hosts_root != b.arrival.hosts_root) return a.arrival.hosts_root;
       return a.arrival.host < b.arrival.host;
     });
@@ -204,7 +204,8 @@ class RootServer {
         if (!is_claimed(rank)) member.arrival.rank = rank;
       }
     }
-    std::ranges::sort(members_, {}, [](const Member& member) { return member.arrival.rank; });
+    std::sort(members_.begin(), members_.end(),
+              [](const Member& a, const Member& b) { return a.arrival.rank < b.arrival.rank; });
     const std::string nonce = encode(random_secret());
     for (Member& member : members_) {
       const std::string seen_as = encode(os::remote_address(member.stream.descriptor()).ip);

@@ -52,7 +52,7 @@ SettingType choice_setting(Enum Settings::*member, const char* choices) {
   return {
       choices,
       [=](Settings& settings, const std::string& text) {
-        const auto found = std::ranges::find(words, lower_case_setting(text));
+        const auto found = std::find(words.begin(), words.end(), lower_case_setting(text));
         if (found != words.end()) settings.*member = static_cast<Enum>(found - words.begin());
         return found != words.end();
       },
@@ -280,7 +280,7 @@ std::vector<std::string> misspelt_settings() {
     const std::string_view line = *entry;
     const std::string_view name = line.substr(0, line.find('='));
     const auto is_it = [&](const SettingRow& row) { return name == row.name; };
-    if (!name.starts_with("MESHCCL_") || std::ranges::any_of(table, is_it)) continue;
+    if (!name.starts_with("MESHCCL_") || std::any_of(table.begin(), table.end(), is_it)) continue;
     for (const SettingRow& row : table) {
       const bool is_short_for = name.size() >= 12 && std::string_view(row.name).starts_with(name);
       if (is_short_for || spelling_distance(name, row.name) <= 2) {

@@ -61,7 +61,7 @@ os::IpAddress management_address(const Host& host, const std::vector<RankCard>& 
 bool only_carries_vlan(const os::Interface& device, const std::vector<os::Interface>& all,
                        const control::Settings& settings) {
   return !has_plain_address(device.addresses) &&
-         std::ranges::any_of(all, [&](const os::Interface& child) {
+         std::any_of(all.begin(), all.end(), [&](const os::Interface& child) {
            return child.parent == device.name && child.up && has_plain_address(child.addresses) &&
                   could_be_port(child, settings);
          });
@@ -110,7 +110,8 @@ void add_rdma_ports(const std::vector<transport::RdmaPort>& listed, std::vector<
   for (const transport::RdmaPort& rdma : listed) {
     // libfabric's tcp provider lists each interface as a device of the same name.
     if (rdma.device == rdma.interface) continue;
-    auto port = std::ranges::find(ports, rdma.interface, &Port::name);
+    auto port = std::find_if(ports.begin(), ports.end(),
+                             [&](const Port& each) { return each.name == rdma.interface; });
     if (port == ports.end()) {
       if (!rdma.interface.empty() || !rdma.infiniband) continue;
       port = ports.insert(port, Port{});
@@ -162,7 +163,7 @@ void check_host_card(const HostCard& card, std::size_t seats) {
   };
   control::Decoder::require(card.seat_buses.size() == seats &&
                             card.ports.size() <= kMaxPortsPerHost &&
-                            std::ranges::all_of(card.seat_buses, is_bus));
+                            std::all_of(card.seat_buses.begin(), card.seat_buses.end(), is_bus));
   for (const Port& port : card.ports) control::Decoder::require(is_bus(port.bus));
   int index = 0;
   for (const Bus& bus : card.host.buses)
@@ -188,7 +189,7 @@ bool could_be_port(const os::Interface& candidate, const control::Settings& sett
          candidate.kind != "ifb" &&
          (candidate.kind.empty() || candidate.kind == "veth" || candidate.kind == "ipoib" ||
           !candidate.addresses.empty()) &&
-         std::ranges::none_of(settings.ignore, matches);
+         std::none_of(settings.ignore.begin(), settings.ignore.end(), matches);
 }
 
 RankCard describe_rank(const control::Meeting& meeting, const control::Settings& settings,
@@ -279,7 +280,9 @@ LocalHost inspect_host(const Host& host, const std::vector<RankCard>& cards,
     card.host.binds_to_devices = os::devices_share_ports();
     card.host.lockable_bytes = os::lockable_bytes();
     for (const Port& port : card.ports) {
-      const auto same = std::ranges::find(all, port.name, &os::Interface::name);
+      const auto same = std::find_if(all.begin(), all.end(), [&](const os::Interface& each) {
+        return each.name == port.name;
+      });
       devices.push_back(same != all.end() ? DeviceName{port.name, same->mac}
                                           : DeviceName{port.rdma_device});
     }

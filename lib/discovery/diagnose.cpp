@@ -56,7 +56,8 @@ class Diagnosis {
     check_only_management();
     check_translation();
     check_blocked_paths();
-    std::ranges::stable_sort(problems_, {}, &Problem::severity);
+    std::stable_sort(problems_.begin(), problems_.end(),
+                     [](const Problem& a, const Problem& b) { return a.severity < b.severity; });
     return std::move(problems_);
   }
 
@@ -72,9 +73,12 @@ class Diagnosis {
   }
 
   void check_host(const Host& host) {
+    const auto any_port = [&](auto test) {
+      return std::any_of(host.ports.begin(), host.ports.end(), test);
+    };
     if (wants_rdma_ && host.lockable_bytes < kEnoughLockableBytes &&
-        survey_.any_port(host.ports, &Port::rdma_active)) {
-      const bool copes = survey_.any_port(host.ports, &Port::rdma_works);
+        any_port([&](PortId port) { return survey_.ports[port].rdma_active; })) {
+      const bool copes = any_port([&](PortId port) { return survey_.ports[port].rdma_works; });
       add(copes ? Severity::Note : Severity::Fault, "memlock",
           fmt::format("{} may lock only {} KiB of memory, {}", host.name,
                       host.lockable_bytes >> 10U,
@@ -170,7 +174,7 @@ class Diagnosis {
     for (std::size_t index = 0; !alone_ && index < survey_.hosts.size(); ++index) {
       const Host& host = survey_.hosts[index];
       if (!is_translated(host)) continue;
-      const bool is_cabled = std::ranges::any_of(host.ports, [&](PortId port) {
+      const bool is_cabled = std::any_of(host.ports.begin(), host.ports.end(), [&](PortId port) {
         return planned_[port] && survey_.ports[port].segment != kNoSegment;
       });
       add(is_cabled ? Severity::Note : Severity::Fault, "translated-address",
@@ -236,7 +240,8 @@ class Diagnosis {
           run_on(id, fmt::format("sudo ip link set {} mtu 9000", device(id)),
                  "and the same at the far end"));
     }
-    const auto twins = std::ranges::count_if(survey_.host_at(id).ports, [&](PortId other) {
+    const std::vector<PortId>& siblings = survey_.host_at(id).ports;
+    const auto twins = std::count_if(siblings.begin(), siblings.end(), [&](PortId other) {
       return other == id || survey_.are_twins(id, other);
     });
     if (survey_.expected_speed(id) * 5 < port.reported / static_cast<Speed>(twins) * 4) {
@@ -301,8 +306,9 @@ class Diagnosis {
     const PortId first = segment.ports.front();
     const Severity severity = planned_[first] ? Severity::Fault : Severity::Note;
     const int usual = usual_mtu(segment);
-    const PortId sound = *std::ranges::find_if(
-        segment.ports, [&](PortId port) { return survey_.ports[port].mtu == usual; });
+    const PortId sound =
+        *std::find_if(segment.ports.begin(), segment.ports.end(),
+                      [&](PortId port) { return survey_.ports[port].mtu == usual; });
     for (const PortId port : segment.ports) {
       if (survey_.ports[port].mtu == usual) continue;
       add(severity, "mtu-mismatch",

@@ -22,7 +22,11 @@ bool names_same_host(const std::string& a, const std::string& b, bool exactly) {
   return ::strcasecmp(stem(a).c_str(), stem(b).c_str()) == 0;
 }
 
-Rank lowest_rank(const Node& node) { return std::ranges::min(node.seats, {}, &Seat::rank).rank; }
+Rank lowest_rank(const Node& node) {
+  return std::min_element(node.seats.begin(), node.seats.end(),
+                          [](const Seat& a, const Seat& b) { return a.rank < b.rank; })
+      ->rank;
+}
 
 class WiringMatcher {
  public:
@@ -70,7 +74,9 @@ class WiringMatcher {
                   fmt::format("the wiring {} has {} hosts, but this job runs on {}", file_.name,
                               nodes.size(), survey_.hosts.size()));
     }
-    std::ranges::sort(nodes, {}, [&](int node) { return lowest_rank(file_.nodes[node]); });
+    std::sort(nodes.begin(), nodes.end(), [&](int a, int b) {
+      return lowest_rank(file_.nodes[a]) < lowest_rank(file_.nodes[b]);
+    });
     for (const bool exactly : {true, false}) {
       std::set<int> named;
       for (const int node : nodes) {
@@ -216,7 +222,8 @@ class WiringMatcher {
     const Port& real = survey_.ports[port];
     if (!real.carrier) return fmt::format("; {} has no carrier", survey_.label(port));
     if (real.segment == kNoSegment) return fmt::format("; {} reaches nobody", survey_.label(port));
-    const auto other = std::ranges::find_if(survey_.segment_at(port).ports, [&](PortId each) {
+    const std::vector<PortId>& others = survey_.segments[real.segment].ports;
+    const auto other = std::find_if(others.begin(), others.end(), [&](PortId each) {
       return survey_.ports[each].host != real.host;
     });
     return fmt::format("; {} leads to {}", survey_.label(port), survey_.label(*other));

@@ -131,7 +131,7 @@ Speed Gauge::read_speed(const Trial& trial, Speed enough) {
     if (sampled && (rate.window_ns >= kWindowNs || longest)) {
       if (trial.size() == 1) packets_[trial[0].from] = trains[0].packets;
       if (rate.speed >= enough || rate.window_ns >= kSureWindowNs) return rate.speed;
-      readings.insert(std::ranges::upper_bound(readings, rate.speed), rate.speed);
+      readings.insert(std::upper_bound(readings.begin(), readings.end(), rate.speed), rate.speed);
       if (const Speed speed = agreed_speed(readings)) return speed;
       continue;
     }

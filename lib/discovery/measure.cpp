@@ -159,7 +159,8 @@ class SpeedSurvey {
     const std::vector<std::vector<PortId>> by_host = usable_ports(survey_, segment);
     for (std::size_t host = 0; host < by_host.size(); ++host) {
       const std::vector<PortId>& own = by_host[host];
-      const auto index = static_cast<std::size_t>(std::ranges::find(own, port) - own.begin());
+      const auto index =
+          static_cast<std::size_t>(std::find(own.begin(), own.end(), port) - own.begin());
       if (index == own.size()) continue;
       const std::vector<PortId>& far =
           by_host[(host + 1 + index % (by_host.size() - 1)) % by_host.size()];

@@ -50,7 +50,7 @@ bool Prober::open_sockets(const std::vector<Port>& ports) {
         return other.address == address &&
                (other.port == index || !(wildcard || address.is_scoped()));
       };
-      if (scope == 0 || std::ranges::any_of(sockets_, is_same)) continue;
+      if (scope == 0 || std::any_of(sockets_.begin(), sockets_.end(), is_same)) continue;
       os::Descriptor descriptor = os::open_link_socket({address, udp_port_, scope}, port.name);
       if (!descriptor) return false;
       udp_port_ = os::local_address(descriptor.get()).port;
@@ -67,7 +67,8 @@ void Prober::attach(const Survey& survey, int host) {
 }
 
 bool Prober::owns(PortId port) const {
-  return std::ranges::find(sockets_, port, &Socket::port) != sockets_.end();
+  return std::any_of(sockets_.begin(), sockets_.end(),
+                     [&](const Socket& socket) { return socket.port == port; });
 }
 
 void Prober::watch(os::Waiter& waiter) const {

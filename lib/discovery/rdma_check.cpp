@@ -248,7 +248,7 @@ void apply_rdma_readings(Survey& survey) {
     if (port.measured != 0 && is_clearly_below(port.measured, port.rdma_measured)) {
       port.measured = 0;
       Host& host = survey.hosts[port.host];
-      if (std::ranges::count(host.capped, id) != 0) {
+      if (std::count(host.capped.begin(), host.capped.end(), id) != 0) {
         host.cap = 0;
         host.capped.clear();
       }

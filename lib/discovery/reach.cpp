@@ -54,7 +54,8 @@ void scan_ports(control::Gathering& meeting, Prober& prober, std::vector<PortSca
     std::erase_if(scans, [&](const PortScan& scan) {
       return is_answered(scan) || (scan.next == scan.candidates.size() && !scan.second_chance);
     });
-    if (std::ranges::max(meeting.gather(scans.size(), &prober)) == 0) return;
+    const std::vector<std::size_t> busy = meeting.gather(scans.size(), &prober);
+    if (*std::max_element(busy.begin(), busy.end()) == 0) return;
     bool last = false;
     for (PortScan& scan : scans) last = send_batch(prober, scan) || last;
     const auto start = std::chrono::steady_clock::now();
@@ -62,7 +63,7 @@ void scan_ports(control::Gathering& meeting, Prober& prober, std::vector<PortSca
     const auto wait =
         (last ? kLastScanWait : kScanWait) + 2 * (std::chrono::steady_clock::now() - start);
     prober.serve_until(os::deadline_in(std::min<std::chrono::nanoseconds>(wait, kLongestScanWait)),
-                       [&] { return std::ranges::all_of(scans, is_answered); });
+                       [&] { return std::all_of(scans.begin(), scans.end(), is_answered); });
     // After this, even a host that had no core has answered.
     meeting.barrier(&prober);
   }
@@ -116,8 +117,8 @@ std::vector<Aim> candidates_of(const Survey& survey, PortId id, bool scoped) {
     std::uint8_t versions = 0;
     for (const os::Subnet& theirs : other.addresses) {
       const os::IpAddress& to = theirs.address;
-      const auto mine = std::ranges::find_if(
-          port.addresses, [&](const os::Subnet& subnet) { return subnet.contains(to); });
+      const auto mine = std::find_if(port.addresses.begin(), port.addresses.end(),
+                                     [&](const os::Subnet& subnet) { return subnet.contains(to); });
       const std::uint8_t bit = to.version == 4 ? 1 : 2;
       if (mine == port.addresses.end() || to.is_scoped() != scoped || (versions & bit) != 0)
         continue;
@@ -138,7 +139,7 @@ void find_segments(control::Gathering& meeting, Prober& prober, Survey& survey) 
     return port.carrier && port.segment == kNoSegment;
   };
   for (const Pass pass : {Pass::Subnets, Pass::LinkLocal, Pass::Unclaimed}) {
-    if (std::ranges::none_of(survey.ports, is_unclaimed)) return;
+    if (std::none_of(survey.ports.begin(), survey.ports.end(), is_unclaimed)) return;
     const bool scoped = pass == Pass::LinkLocal;
     std::vector<PortScan> scans;
     for (const PortId port : survey.home_of(meeting.rank()).ports) {

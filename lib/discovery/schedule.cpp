@@ -24,7 +24,7 @@ bool try_to_add(const Survey& survey, const Trial& trial, bool exclusive, StepLo
   const auto is_busy = [&](const Flow& flow) {
     return hearers.count(survey.ports[flow.to].host) != 0;
   };
-  if (load.senders.count(sender) != 0 || std::ranges::any_of(trial, is_busy) ||
+  if (load.senders.count(sender) != 0 || std::any_of(trial.begin(), trial.end(), is_busy) ||
       (flows > 0 && flows + trial.size() > kFlowsPerCore * static_cast<std::size_t>(host.cores))) {
     return false;
   }

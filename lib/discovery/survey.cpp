@@ -20,14 +20,16 @@ AddressPair in_one_subnet(const Port& from, const Port& to, int version, bool sc
   return {};
 }
 
+bool is_scoped(const os::Subnet& subnet) { return subnet.address.is_scoped(); }
+
 }  // namespace
 
 bool has_scoped_address(const std::vector<os::Subnet>& addresses) {
-  return std::ranges::any_of(addresses, &os::IpAddress::is_scoped, &os::Subnet::address);
+  return std::any_of(addresses.begin(), addresses.end(), is_scoped);
 }
 
 bool has_plain_address(const std::vector<os::Subnet>& addresses) {
-  return !std::ranges::all_of(addresses, &os::IpAddress::is_scoped, &os::Subnet::address);
+  return !std::all_of(addresses.begin(), addresses.end(), is_scoped);
 }
 
 os::IpAddress first_address(const Port& port, int version) {
@@ -42,19 +44,18 @@ bool share_subnet(const Port& a, const Port& b) {
 }
 
 bool Survey::has_address(int host, const os::IpAddress& address) const {
-  return std::ranges::any_of(hosts[host].ports, [&](PortId port) {
-    return std::ranges::count(ports[port].addresses, address, &os::Subnet::address) != 0;
-  });
+  for (const PortId port : hosts[host].ports) {
+    for (const os::Subnet& subnet : ports[port].addresses) {
+      if (subnet.address == address) return true;
+    }
+  }
+  return false;
 }
 
 std::string Survey::label(PortId port) const { return host_at(port).name + ":" + ports[port].name; }
 
 bool Survey::is_management(PortId port) const {
   return ports[port].name == host_at(port).management_device;
-}
-
-bool Survey::any_port(const std::vector<PortId>& ids, bool Port::*flag) const {
-  return std::ranges::any_of(ids, [&](PortId id) { return ports[id].*flag; });
 }
 
 bool Survey::are_twins(PortId a, PortId b) const {
@@ -82,7 +83,7 @@ bool Survey::is_point_to_point(const Segment& segment) const {
   const std::vector<std::vector<PortId>> lists = ports_by_host(segment);
   const auto is_one_connector = [&](const std::vector<PortId>& list) {
     const auto is_twin = [&](PortId port) { return are_twins(port, list.front()); };
-    return list.size() == 1 || std::ranges::all_of(list, is_twin);
+    return list.size() == 1 || std::all_of(list.begin(), list.end(), is_twin);
   };
   return lists.size() == 2 && is_one_connector(lists[0]) && is_one_connector(lists[1]);
 }
@@ -90,7 +91,7 @@ bool Survey::is_point_to_point(const Segment& segment) const {
 Speed Survey::expected_speed(PortId id) const {
   const Port& port = ports[id];
   const Host& host = hosts[port.host];
-  const auto twins = std::ranges::count_if(host.ports, [&](PortId other) {
+  const auto twins = std::count_if(host.ports.begin(), host.ports.end(), [&](PortId other) {
     return other == id || (are_twins(id, other) && ports[other].segment != kNoSegment &&
                            !suffers_arp_flux(*this, other));
   });
@@ -109,8 +110,9 @@ int Survey::path_mtu(PortId a, PortId b) const {
 
 bool has_arp_rival(const Survey& survey, PortId id) {
   const Port& port = survey.ports[id];
+  const std::vector<PortId>& siblings = survey.hosts[port.host].ports;
   return port.segment != kNoSegment && first_address(port, 4) &&
-         std::ranges::any_of(survey.host_at(id).ports, [&](PortId other) {
+         std::any_of(siblings.begin(), siblings.end(), [&](PortId other) {
            const Port& rival = survey.ports[other];
            return other != id && rival.segment == port.segment && rival.answers_any_arp;
          });
@@ -118,7 +120,8 @@ bool has_arp_rival(const Survey& survey, PortId id) {
 
 bool suffers_arp_flux(const Survey& survey, PortId id) {
   if (!has_arp_rival(survey, id)) return false;
-  return !std::ranges::all_of(survey.segment_at(id).ports, [&](PortId port) {
+  const std::vector<PortId>& all = survey.segment_at(id).ports;
+  return !std::all_of(all.begin(), all.end(), [&](PortId port) {
     return has_scoped_address(survey.ports[port].addresses);
   });
 }
@@ -150,7 +153,7 @@ std::vector<std::vector<PortId>> usable_ports(const Survey& survey, const Segmen
   std::vector<std::vector<PortId>> lists = survey.ports_by_host(segment);
   for (std::vector<PortId>& list : lists) {
     const auto in_flux = [&](PortId port) { return suffers_arp_flux(survey, port); };
-    const auto first = std::ranges::find_if(list, in_flux);
+    const auto first = std::find_if(list.begin(), list.end(), in_flux);
     if (first != list.end()) list = {*first};
   }
   return lists;

@@ -114,8 +114,6 @@ struct Survey {
   std::string label(PortId port) const;
   bool has_address(int host, const os::IpAddress& address) const;
   bool is_management(PortId port) const;
-  /// The flag is set on some of these ports.
-  bool any_port(const std::vector<PortId>& ids, bool Port::*flag) const;
   /// They are known to share a physical port.
   bool are_twins(PortId a, PortId b) const;
   /// kNoPort if the host has none of that name.

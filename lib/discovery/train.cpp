@@ -60,8 +60,8 @@ TrainRun longest_steady_part(TrainRun run) {
 }
 
 double packets_by(TrainRun run, std::int64_t time) {
-  const auto after = std::ranges::partition_point(
-      run, [&](const TrainSample& sample) { return sample.arrived_ns <= time; });
+  const auto after = std::partition_point(
+      run.begin(), run.end(), [&](const TrainSample& sample) { return sample.arrived_ns <= time; });
   if (after == run.end()) return run.back().sequence;
   const TrainSample& before = *(after - 1);
   return before.sequence + static_cast<double>(after->sequence - before.sequence) *
@@ -108,8 +108,8 @@ TrainRate rate_of(const std::vector<TrainRecord>& trains) {
   const double slope = median_of(std::move(slopes));
   if (slope * kSenderHeadroom > offered) return {};
   for (const TrainRun run : runs) {
-    rate.samples +=
-        static_cast<std::size_t>(std::ranges::count_if(run, [&](const TrainSample& sample) {
+    rate.samples += static_cast<std::size_t>(
+        std::count_if(run.begin(), run.end(), [&](const TrainSample& sample) {
           return sample.arrived_ns >= start && sample.arrived_ns <= end;
         }));
   }

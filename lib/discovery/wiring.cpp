@@ -71,7 +71,8 @@ class WiringAssembler {
   }
 
   int add_switch(std::string name) {
-    while (std::ranges::count(topology_.nodes, name, &Node::name) != 0) name += "_";
+    const auto is_taken = [&](const Node& node) { return node.name == name; };
+    while (std::any_of(topology_.nodes.begin(), topology_.nodes.end(), is_taken)) name += "_";
     topology_.nodes.push_back({name});
     return static_cast<int>(topology_.nodes.size()) - 1;
   }
@@ -83,8 +84,8 @@ class WiringAssembler {
   }
 
   void add_switched(const Segment& segment) {
-    const bool management = std::ranges::all_of(
-        segment.ports, [&](PortId port) { return survey_.is_management(port); });
+    const bool management = std::all_of(segment.ports.begin(), segment.ports.end(),
+                                        [&](PortId port) { return survey_.is_management(port); });
     const int node = add_switch(management ? "management" : fmt::format("switch{}", switches_++));
     for (const std::vector<PortId>& list : usable_ports(survey_, segment)) {
       for (const PortId port : list) wiring_.add({{end_at(port), {node}}}, {{port, kNoPort}});
@@ -93,7 +94,7 @@ class WiringAssembler {
 
   std::vector<PortId> ports_of(std::size_t cable) const {
     const std::array<PortId, 2>& ports = wiring_.ends[cable].ports;
-    return {ports.begin(), std::ranges::find(ports, kNoPort)};
+    return {ports.begin(), std::find(ports.begin(), ports.end(), kNoPort)};
   }
 
   void set_speeds() {
@@ -141,7 +142,8 @@ class WiringAssembler {
     for (auto& group : alike) {
       std::vector<std::size_t>& cables = group.second;
       const auto latency = [&](std::size_t cable) { return topology_.cables[cable].latency_ns; };
-      std::ranges::sort(cables, {}, latency);
+      std::sort(cables.begin(), cables.end(),
+                [&](std::size_t a, std::size_t b) { return latency(a) < latency(b); });
       const std::uint32_t median = latency(cables[(cables.size() - 1) / 2]);
       for (const std::size_t cable : cables) {
         const std::uint32_t value = latency(cable) / 4 > median ? latency(cable) : median;
@@ -175,14 +177,16 @@ class WiringAssembler {
 
   bool should_stand_by(std::size_t index, Speed fastest, bool job_has_rdma) const {
     const Segment& segment = survey_.segments[index];
-    const bool rdma = survey_.any_port(segment.ports, &Port::rdma_works);
-    if (survey_.any_port(segment.ports, &Port::wireless)) return true;
+    const auto any_port = [&](auto test) {
+      return std::any_of(segment.ports.begin(), segment.ports.end(), test);
+    };
+    const bool rdma = any_port([&](PortId port) { return survey_.ports[port].rdma_works; });
+    if (any_port([&](PortId port) { return survey_.ports[port].wireless; })) return true;
     if (transport_ == control::TransportKind::Verbs && !rdma) return true;
     // With no management network, the root is reached over an ordinary cable.
     const bool shared = !survey_.is_point_to_point(segment);
     if ((shared || survey_.hosts.size() == 2) &&
-        std::ranges::any_of(segment.ports,
-                            [&](PortId port) { return survey_.is_management(port); })) {
+        any_port([&](PortId port) { return survey_.is_management(port); })) {
       return segment_speed(index) * kManagementSlowness <= fastest || (job_has_rdma && !rdma);
     }
     return shared && segment_speed(index) * kSharedSlowness <= fastest;
@@ -205,9 +209,11 @@ class WiringAssembler {
   void choose_standby() {
     std::vector<std::size_t> order(survey_.segments.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(
-        order, [&](std::size_t a, std::size_t b) { return segment_speed(a) > segment_speed(b); });
-    const bool job_has_rdma = std::ranges::any_of(survey_.ports, &Port::rdma_works);
+    std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
+      return segment_speed(a) > segment_speed(b);
+    });
+    const bool job_has_rdma = std::any_of(survey_.ports.begin(), survey_.ports.end(),
+                                          [](const Port& port) { return port.rdma_works; });
     DisjointSets sets(survey_.hosts.size());
     std::vector<std::size_t> spare;
     for (const std::size_t segment : order) {
@@ -262,7 +268,7 @@ class WiringAssembler {
       for (const int side : {0, 1}) {
         CableEnd& end = topology_.cables[cable].ends[side];
         if (end.node != host) continue;
-        if (std::ranges::count(capped, wiring_.ends[cable].ports[side]) != 0) {
+        if (std::count(capped.begin(), capped.end(), wiring_.ends[cable].ports[side]) != 0) {
           behind.push_back(&end);
         } else if (!topology_.cables[cable].standby) {
           has_others = true;
@@ -305,7 +311,7 @@ std::vector<Speed> settle_speeds(std::vector<Speed> measured) {
   constexpr Speed kSamePermille = 25;
   std::vector<Speed> sorted = measured;
   std::erase(sorted, 0);
-  std::ranges::sort(sorted);
+  std::sort(sorted.begin(), sorted.end());
   std::map<Speed, Speed> settled = {{0, 0}};
   // From the top down, since noise mostly makes a cable look slower.
   for (std::size_t end = sorted.size(); end > 0;) {
@@ -339,7 +345,8 @@ void check_transport(const Survey& survey, const Wiring& wiring, control::Transp
                                                cause));
   };
   for (const Host& host : survey.hosts) {
-    if (!survey.any_port(host.ports, &Port::rdma_active)) {
+    const auto is_active = [&](PortId port) { return survey.ports[port].rdma_active; };
+    if (std::none_of(host.ports.begin(), host.ports.end(), is_active)) {
       refuse(host.name + " has no active RDMA device");
     }
   }

@@ -36,9 +36,9 @@ struct LinkAttempt {
   bool over = false;
 
   bool has_every_lane() const {
-    return !lanes.empty() && std::ranges::all_of(lanes, [](const control::MessageStream& lane) {
-      return lane.descriptor() >= 0;
-    });
+    return !lanes.empty() &&
+           std::all_of(lanes.begin(), lanes.end(),
+                       [](const control::MessageStream& lane) { return lane.descriptor() >= 0; });
   }
 };
 
@@ -88,7 +88,7 @@ class LinkConnector final : public UpdatableConnector {
     const auto is_it = [&](const transport::Connection& each) {
       return each.id == id && each.link;
     };
-    if (std::ranges::any_of(ready_, is_it)) return;
+    if (std::any_of(ready_.begin(), ready_.end(), is_it)) return;
     if (wanted_.insert(id).second) waker_.wake();
   }
 
@@ -223,8 +223,10 @@ class LinkConnector final : public UpdatableConnector {
   }
 
   static bool is_connecting(const LinkAttempt& attempt) {
-    return std::ranges::count(attempt.callers, control::Caller::State::Connecting,
-                              &control::Caller::state) != 0;
+    return std::any_of(attempt.callers.begin(), attempt.callers.end(),
+                       [](const control::Caller& caller) {
+                         return caller.state() == control::Caller::State::Connecting;
+                       });
   }
 
   void start_dials() {
@@ -257,7 +259,7 @@ class LinkConnector final : public UpdatableConnector {
         Medium{claim.medium} != path_of(claim.link).medium || claim.lane >= lanes_of(claim.link)) {
       return;
     }
-    auto attempt = std::ranges::find_if(attempts_, [&](const LinkAttempt& each) {
+    auto attempt = std::find_if(attempts_.begin(), attempts_.end(), [&](const LinkAttempt& each) {
       return !each.outgoing && each.id == claim.link && each.number == claim.attempt;
     });
     if (attempt == attempts_.end()) {

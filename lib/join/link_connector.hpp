@@ -42,8 +42,8 @@ struct ConnectorSetup {
   std::map<std::string, std::uint16_t> tcp_ports = {};
 
   bool uses(Medium medium) const {
-    return std::ranges::any_of(paths,
-                               [&](const auto& entry) { return entry.second.medium == medium; });
+    return std::any_of(paths.begin(), paths.end(),
+                       [&](const auto& entry) { return entry.second.medium == medium; });
   }
   /// A copy with no paths and no listeners.
   ConnectorSetup without_links() const {

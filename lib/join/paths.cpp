@@ -80,9 +80,10 @@ Carrier PathFinder::carrier() const {
   const bool fabric_on_sockets =
       settings_.transport == control::TransportKind::Fabric &&
       (settings_.provider == "tcp" ||
-       std::ranges::none_of(survey_.ports, &discovery::Port::rdma_active));
+       std::all_of(survey_.ports.begin(), survey_.ports.end(),
+                   [](const discovery::Port& port) { return !port.rdma_active; }));
   const auto uses = [&](Medium medium) {
-    return std::ranges::any_of(network_.links, [&](const LinkSpec& link) {
+    return std::any_of(network_.links.begin(), network_.links.end(), [&](const LinkSpec& link) {
       return !link.standby && medium_of(link) == medium;
     });
   };
@@ -138,8 +139,9 @@ LinkPath PathFinder::path_of(const LinkSpec& link, Rank rank, const Listening& t
   if (way == Way::Loopback) {
     path.route.to = {os::IpAddress::loopback(), theirs.anywhere};
     path.endpoint = {"lo", os::IpAddress::loopback().text()};
-    const auto active = std::ranges::find_if(
-        home.ports, [&](discovery::PortId port) { return survey_.ports[port].rdma_active; });
+    const auto active =
+        std::find_if(home.ports.begin(), home.ports.end(),
+                     [&](discovery::PortId port) { return survey_.ports[port].rdma_active; });
     if (settings_.transport == control::TransportKind::Verbs && active != home.ports.end()) {
       path.endpoint = discovery::endpoint_on(survey_.ports[*active], {});
     }

@@ -90,8 +90,9 @@ std::vector<os::SocketAddress> addresses_to_call(const IdContents& contents) {
     const std::size_t before = near.size();
     if (os::find_owner(interfaces, {ip}) != nullptr) continue;  // Every host's docker0, for one.
     for (const os::Interface& own : interfaces) {
-      const bool on_link = std::ranges::any_of(
-          own.addresses, [&](const os::Subnet& subnet) { return subnet.contains(ip); });
+      const bool on_link =
+          std::any_of(own.addresses.begin(), own.addresses.end(),
+                      [&](const os::Subnet& subnet) { return subnet.contains(ip); });
       if (on_link && own.carrier && (ip.is_scoped() || near.size() == before)) {
         near.push_back({ip, contents.port, ip.is_scoped() ? own.index : 0});
       }
@@ -149,7 +150,8 @@ void add_master_address(std::vector<os::SocketAddress>& addresses, const IdConte
   std::string ignored;
   for (const os::SocketAddress& address : os::resolve(master, contents.port, ignored)) {
     if (address.ip.is_loopback()) continue;
-    const bool is_roots = std::ranges::count(contents.addresses, address.ip) > 0;
+    const bool is_roots =
+        std::count(contents.addresses.begin(), contents.addresses.end(), address.ip) > 0;
     std::erase_if(addresses, [&](const os::SocketAddress& known) {
       return known.ip == address.ip && !known.ip.is_scoped();
     });
