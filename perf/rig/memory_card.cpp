@@ -1,5 +1,6 @@
 #include "perf/rig/memory_card.hpp"
 
+#include <algorithm>
 #include <stdexcept>
 
 namespace meshccl::rig {
