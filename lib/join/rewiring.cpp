@@ -39,12 +39,9 @@ class BulkPause {
 
 std::string describe_change(const Topology& topology, int index, bool is_new) {
   const Cable& cable = topology.cables[index];
-  const auto label = [&](const CableEnd& end) {
-    return topology.nodes[end.node].name + (end.port.empty() ? "" : ":" + end.port);
-  };
-  return fmt::format("the cable from {} to {} {}; planning with it at {}", label(cable.ends[0]),
-                     label(cable.ends[1]), is_new ? "is new" : "has changed its speed",
-                     format_speed(cable.speed));
+  return fmt::format("the cable from {} to {} {}; planning with it at {}",
+                     topology.label_of(cable.ends[0]), topology.label_of(cable.ends[1]),
+                     is_new ? "is new" : "has changed its speed", format_speed(cable.speed));
 }
 
 // A topology file names each port once, so the earlier cables of a port that has had several get

@@ -44,8 +44,7 @@ std::vector<CableFacts> cable_facts(const join::Examination& found) {
                      .twin = cable.twin};
     bool rdma = !found.wiring.ends[index].routed;
     for (int side = 0; side < 2; ++side) {
-      const CableEnd& end = cable.ends[side];
-      facts.ends[side] = topology.nodes[end.node].name + (end.port.empty() ? "" : ":" + end.port);
+      facts.ends[side] = topology.label_of(cable.ends[side]);
       const discovery::PortId id = found.wiring.ends[index].ports[side];
       if (id == discovery::kNoPort) continue;
       const discovery::Port& port = found.survey.ports[id];

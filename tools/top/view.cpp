@@ -64,11 +64,7 @@ std::vector<CableView> view_cables(const Sample* before, const Sample& now) {
   for (std::size_t index = 0; index < cables.size(); ++index) {
     const Cable& cable = now.topology.cables[index];
     CableView& view = cables[index];
-    for (const int side : {0, 1}) {
-      const CableEnd& end = cable.ends[side];
-      view.ends[side] =
-          now.topology.nodes[end.node].name + (end.port.empty() ? "" : ":" + end.port);
-    }
+    for (const int side : {0, 1}) view.ends[side] = now.topology.label_of(cable.ends[side]);
     view.speed = cable.speed;
     const Tally& tally = tallies[index];
     if (tally.links > 0 && tally.down == tally.links) {
