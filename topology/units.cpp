@@ -7,6 +7,8 @@
 #include <initializer_list>
 #include <meshccl/error.hpp>
 
+#include "topology/import/text.hpp"
+
 namespace meshccl {
 namespace {
 
@@ -50,9 +52,9 @@ Quantity read_quantity(std::string_view text) {
       ++at;
     } else if (std::isspace(letter) == 0) {
       quantity.unit += text[at];
-      quantity.lower_unit += static_cast<char>(std::tolower(letter));
     }
   }
+  quantity.lower_unit = fold_case(quantity.unit);
   return quantity;
 }
 
@@ -88,10 +90,8 @@ std::string exact_decimal(std::uint64_t value, std::uint64_t unit) {
 }  // namespace
 
 std::string plain_spelling(std::string_view text) {
-  std::string plain;
-  for (const unsigned char letter : text) {
-    if (letter != '-' && letter != '_') plain += static_cast<char>(std::tolower(letter));
-  }
+  std::string plain = fold_case(text);
+  std::erase_if(plain, [](char letter) { return letter == '-' || letter == '_'; });
   return plain;
 }
 

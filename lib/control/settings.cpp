@@ -4,11 +4,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cstdlib>
 #include <numeric>
 #include <utility>
+
+#include "topology/import/text.hpp"
 
 extern char** environ;  // NOLINT(readability-redundant-declaration): POSIX has it in no header.
 
@@ -29,12 +30,6 @@ struct SettingRow {
   const char* help;
 };
 
-std::string lower_case_setting(std::string text) {
-  for (char& letter : text)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
-
 std::vector<std::string> split_setting(const std::string& text, const char* separators) {
   std::vector<std::string> words;
   for (std::size_t start = 0; start < text.size();) {
@@ -52,7 +47,7 @@ SettingType choice_setting(Enum Settings::*member, const char* choices) {
   return {
       choices,
       [=](Settings& settings, const std::string& text) {
-        const auto found = std::find(words.begin(), words.end(), lower_case_setting(text));
+        const auto found = std::find(words.begin(), words.end(), fold_case(text));
         if (found != words.end()) settings.*member = static_cast<Enum>(found - words.begin());
         return found != words.end();
       },
@@ -62,7 +57,7 @@ SettingType choice_setting(Enum Settings::*member, const char* choices) {
 SettingType flag_setting(bool Settings::*member) {
   return {"0|1",
           [=](Settings& settings, const std::string& text) {
-            const std::string word = lower_case_setting(text);
+            const std::string word = fold_case(text);
             settings.*member = word == "1" || word == "true" || word == "yes" || word == "on";
             return settings.*member || word == "0" || word == "false" || word == "no" ||
                    word == "off";
@@ -112,7 +107,7 @@ bool read_duration(const std::string& text, std::chrono::milliseconds& result) {
     }
   }
   const std::string unit =
-      lower_case_setting(text.substr(std::min(text.find_first_not_of(' ', at), text.size())));
+      fold_case(text.substr(std::min(text.find_first_not_of(' ', at), text.size())));
   constexpr std::pair<const char*, double> kUnits[] = {{"", 1e3},  {"s", 1e3},   {"ms", 1},
                                                        {"m", 6e4}, {"min", 6e4}, {"h", 36e5}};
   constexpr double kYearInMs = 365 * 24 * 36e5;
@@ -150,7 +145,7 @@ SettingType ignore_setting() {
 SettingType provider_setting() {
   return {"auto|tcp|verbs",
           [](Settings& settings, const std::string& text) {
-            const std::string word = lower_case_setting(text);
+            const std::string word = fold_case(text);
             settings.provider = word == "auto" ? "" : word;
             return word == "auto" || word == "tcp" || word == "verbs";
           },

@@ -1,13 +1,13 @@
 #include "lib/discovery/expect.hpp"
 
 #include <fmt/format.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <set>
 #include <utility>
 
 #include "topology/disjoint_sets.hpp"
+#include "topology/import/text.hpp"
 
 namespace meshccl::discovery {
 namespace {
@@ -19,7 +19,7 @@ bool names_same_host(const std::string& a, const std::string& b, bool exactly) {
   const auto stem = [&](const std::string& name) {
     return exactly || os::IpAddress::parse(name) ? name : name.substr(0, name.find('.'));
   };
-  return ::strcasecmp(stem(a).c_str(), stem(b).c_str()) == 0;
+  return fold_case(stem(a)) == fold_case(stem(b));
 }
 
 Rank lowest_rank(const Node& node) {

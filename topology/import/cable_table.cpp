@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <deque>
 #include <functional>
 #include <map>
@@ -52,7 +51,7 @@ bool is_slip_for(const std::string& longer, const std::string& shorter) {
   const std::string b = squeezed(shorter);
   if (a.size() == b.size() + 1 && b.size() > 1) {
     const auto extra = std::mismatch(b.begin(), b.end(), a.begin()).second;
-    if (std::isalpha(static_cast<unsigned char>(*extra)) != 0) a.erase(extra);
+    if (is_letter(*extra)) a.erase(extra);
   }
   return a == b;
 }

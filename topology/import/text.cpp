@@ -164,4 +164,6 @@ std::string fold_case(std::string_view text) {
   return folded;
 }
 
+bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+
 }  // namespace meshccl

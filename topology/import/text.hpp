@@ -15,7 +15,9 @@ std::string read_text_file(const std::string& path);
 /// Removes the first line from `text`, and returns it without its end.
 std::string_view take_line(std::string_view& text);
 std::string_view trim_blanks(std::string_view text);
-/// Lowers ASCII letters only.
+/// These two know ASCII letters only. <cctype> follows the calling program's locale, and in a
+/// Turkish one the lower case of 'I' is not 'i'.
 std::string fold_case(std::string_view text);
+bool is_letter(char c);
 
 }  // namespace meshccl

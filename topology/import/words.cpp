@@ -1,7 +1,6 @@
 #include "topology/import/words.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <meshccl/error.hpp>
 
 #include "topology/import/text.hpp"
@@ -21,13 +20,12 @@ bool is_listed(std::string_view word, std::string_view list) {
 
 std::vector<std::string> letter_runs(std::string_view name) {
   std::vector<std::string> runs;
-  unsigned char previous = 0;
-  for (const unsigned char c : name) {
-    if (std::isalpha(c) != 0) {
-      if (std::isalpha(previous) == 0 || (std::islower(previous) != 0 && std::isupper(c) != 0)) {
-        runs.emplace_back();
-      }
-      runs.back() += static_cast<char>(std::tolower(c));
+  char previous = 0;
+  for (const char c : name) {
+    if (is_letter(c)) {
+      const bool is_capital_after_small = previous >= 'a' && c <= 'Z';
+      if (!is_letter(previous) || is_capital_after_small) runs.emplace_back();
+      runs.back() += fold_case({&c, 1});
     }
     previous = c;
   }
@@ -89,7 +87,6 @@ bool names_switch(std::string_view name) {
 }
 
 bool names_port(std::string_view word) {
-  const auto is_letter = [](unsigned char c) { return std::isalpha(c) != 0; };
   const std::string_view stem =
       word.substr(0, std::find_if_not(word.begin(), word.end(), is_letter) - word.begin());
   // These are words by themselves, and the others only begin the names of devices.

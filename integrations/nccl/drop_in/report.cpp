@@ -1,10 +1,11 @@
 #include "integrations/nccl/drop_in/report.hpp"
 
 #include <fmt/format.h>
-#include <strings.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <locale>
 #include <mutex>
 
 namespace meshccl::drop_in {
@@ -21,17 +22,18 @@ LastError& the_last_error() {
   return *last;
 }
 
+// The choices are in capitals.
 bool variable_is(const char* name, std::initializer_list<const char*> choices) {
   const char* value = std::getenv(name);
-  for (const char* choice : choices) {
-    if (value != nullptr && ::strcasecmp(value, choice) == 0) return true;
-  }
-  return false;
+  std::string word = value != nullptr ? value : "";
+  // In the program's own locale, the capital of 'i' may not be 'I'.
+  for (char& letter : word) letter = std::toupper(letter, std::locale::classic());
+  return std::find(choices.begin(), choices.end(), word) != choices.end();
 }
 
 bool shows_info() {
   static const bool shows = variable_is("NCCL_DEBUG", {"INFO", "ABORT", "TRACE"}) ||
-                            variable_is("MESHCCL_LOG", {"info", "debug"});
+                            variable_is("MESHCCL_LOG", {"INFO", "DEBUG"});
   return shows;
 }
 
