@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <numeric>
+#include <utility>
 
 #include "lib/cuda/messages.hpp"
 #include "lib/runtime/device_memory.hpp"
