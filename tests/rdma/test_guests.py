@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.rdma.bench import bench, report_in
-from tests.rdma.guests import GuestJob
+from tests.rdma.guests import MTU, GuestJob
 from tests.support.rigs import built
 
 pytestmark = pytest.mark.rdma
@@ -65,16 +65,17 @@ def gid_index(guests):
     return int(listing.split(":")[0])
 
 
-def test_pulled_cables_are_survived_and_a_gid_that_moves_is_found(triangle):
-    def wait_for_more_calls():
-        job.wait_for(CALL, count=len(re.findall(CALL, job.outputs[0])) + 3)
+def wait_for_more_calls(job):
+    job.wait_for(CALL, count=len(re.findall(CALL, job.outputs[0])) + 3)
 
+
+def test_pulled_cables_are_survived_and_a_gid_that_moves_is_found(triangle):
     before = gid_index(triangle)
     job = triangle.start([built("steady_load"), "200K"], {"MESHCCL_PEER_TIMEOUT": 20})
-    wait_for_more_calls()
+    wait_for_more_calls(job)
     triangle.pull(0)
     job.wait_for("n0:eth0 .* is down")
-    wait_for_more_calls()
+    wait_for_more_calls(job)
 
     # Another address takes the slot of the cable's own, which comes back in a later one.
     triangle.shell(
@@ -89,39 +90,42 @@ def test_pulled_cables_are_survived_and_a_gid_that_moves_is_found(triangle):
     triangle.pull(1, silent=True)
     try:
         job.wait_for("n1:eth1 .* is down")
-        wait_for_more_calls()
+        wait_for_more_calls(job)
     finally:
         triangle.plug(1)
         job.signal("USR1")
     job.finish()
 
 
-def test_a_device_that_is_removed_and_returns_and_a_lowered_mtu_are_survived(triangle):
-    def wait_for_more_calls():
-        job.wait_for(CALL, count=len(re.findall(CALL, job.outputs[0])) + 3)
-
-    def set_mtu(bytes_):
-        triangle.shell(0, f"ip link set eth0 mtu {bytes_}")
-
-    mtu = int(triangle.shell(0, "cat /sys/class/net/eth0/mtu"))
+def test_a_device_that_is_removed_and_returns_is_used_again(triangle):
     job = triangle.start([built("steady_load"), "200K"])
-    wait_for_more_calls()
+    wait_for_more_calls(job)
     triangle.shell(0, "rdma link delete rxe0")
     try:
         job.wait_for("n0:eth0 .* is down")
-        wait_for_more_calls()
+        wait_for_more_calls(job)
     finally:
         triangle.shell(0, "rdma link add rxe0 type rxe netdev eth0")
     job.wait_for("from n0:eth0 .* is back")
+    wait_for_more_calls(job)
+    job.signal("USR1")
+    assert "changes to TCP" not in "".join(job.finish())
 
-    set_mtu(1500)
+
+def test_a_link_whose_mtu_is_lowered_is_connected_again(triangle):
+    # The calls are small, because Soft-RoCE can hold a guest's only processor for tens of seconds
+    # over packets that no longer fit. The link is back only once 64 KiB have crossed it each way.
+    job = triangle.start([built("steady_load"), 8])
+    wait_for_more_calls(job)
+    triangle.shell(0, "ip link set eth0 mtu 1500")
     try:
-        job.wait_for("from n0:eth0 .* is back", count=2)
-        wait_for_more_calls()
+        job.wait_for("eth0's MTU was lowered")
+        job.wait_for("from n0:eth0 .* is back")
+        wait_for_more_calls(job)
     finally:
         job.signal("USR1")
         outputs = job.finish()
-        set_mtu(mtu)
+        triangle.shell(0, f"ip link set eth0 mtu {MTU}")
     assert "changes to TCP" not in "".join(outputs)
 
 
