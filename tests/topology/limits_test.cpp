@@ -3,6 +3,7 @@
 #include "tests/support/catch.hpp"
 #include "topology/file.hpp"
 #include "topology/import/import.hpp"
+#include "topology/import/text.hpp"
 #include "topology/network.hpp"
 #include "topology/shapes.hpp"
 
@@ -52,6 +53,12 @@ TEST_CASE("a table or a hostfile past a limit is refused") {
   for (const auto& one : cases) {
     CHECK_THROWS_WITH(import_topology(one.first, "f"), has_text(one.second));
   }
+}
+
+TEST_CASE("a file that passes the limit only once it is UTF-8 is refused") {
+  const char euro_in_windows_1252 = '\x80';
+  CHECK_THROWS_WITH(decode_text(std::string(6 << 20, euro_in_windows_1252), "f"),
+                    has_text("the limit of 16 MiB"));
 }
 
 TEST_CASE("a path through too many switches is refused") {

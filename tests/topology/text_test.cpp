@@ -1,6 +1,7 @@
 #include "topology/import/text.hpp"
 
 #include "tests/support/catch.hpp"
+#include "topology/import/cells.hpp"
 
 using namespace meshccl;
 
@@ -14,6 +15,11 @@ std::string utf16_bytes(std::u16string_view units, bool big_endian) {
     bytes += {big_endian ? high : low, big_endian ? low : high};
   }
   return bytes;
+}
+
+TEST_CASE("a bar that Markdown escapes stays in its cell") {
+  const CellTable table = split_cells("| a | b |\n|---|---|\n| x\\|y\\| | \\|z\\ |\n", "f");
+  CHECK(table.rows.back().cells == std::vector<std::string>{"x|y|", "|z\\"});
 }
 
 }  // namespace

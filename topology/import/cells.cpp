@@ -48,11 +48,15 @@ std::string take_cell(std::string_view& rest, char separator) {
     for (std::size_t i = 1; i < close; i += rest[i] == '"' ? 2 : 1) cell += rest[i];
     rest.remove_prefix(close + 1);
   }
-  for (; !rest.empty() && rest[0] != separator && rest[0] != '\n'; rest.remove_prefix(1)) {
-    if (separator == '|' && rest.starts_with("\\|")) rest.remove_prefix(1);
-    cell += rest[0];
+  for (;; rest.remove_prefix(1)) {
+    const auto ends_cell = [&](char c) { return c == separator || c == '\n'; };
+    const std::string_view part(rest.begin(), std::find_if(rest.begin(), rest.end(), ends_cell));
+    cell += part;
+    rest.remove_prefix(part.size());
+    const bool bar_is_escaped = separator == '|' && part.ends_with('\\') && rest.starts_with('|');
+    if (!bar_is_escaped) return without_markup(cell);
+    cell.back() = '|';
   }
-  return without_markup(cell);
 }
 
 bool is_blank_or_rule(const CellRow& row) {

@@ -88,8 +88,13 @@ std::string with_plain_spacing(std::string_view rest) {
   for (const auto& form : kPlainForms)
     begins_form[static_cast<unsigned char>(form.first[0])] = true;
   while (move_plain_part(rest, text, [&](unsigned char c) { return begins_form[c]; })) {
-    const auto* found = std::find_if(std::begin(kPlainForms), std::end(kPlainForms),
-                                     [&](const auto& one) { return rest.starts_with(one.first); });
+    // Many signs begin as a form does. Their last byte rules them out without a call to memcmp.
+    const auto is_next = [&](const auto& form) {
+      const std::size_t size = form.first.size();
+      return size <= rest.size() && rest[size - 1] == form.first.back() &&
+             rest.starts_with(form.first);
+    };
+    const auto* found = std::find_if(std::begin(kPlainForms), std::end(kPlainForms), is_next);
     const bool is_plain = found == std::end(kPlainForms);
     text += is_plain ? rest.substr(0, 1) : found->second;
     rest.remove_prefix(is_plain ? 1 : found->first.size());
@@ -120,6 +125,10 @@ std::string without_wrapping(std::string_view rest) {
 
 std::string decode_text(std::string_view bytes, const std::string& source) {
   const std::string text = as_utf8(bytes);
+  if (text.size() > kMaxTextBytes) {
+    throw Error(ErrorCode::InvalidArgument,
+                fmt::format("{} is larger than the limit of 16 MiB once it is UTF-8", source));
+  }
   if (text.find('\0') != std::string::npos) {
     throw Error(ErrorCode::InvalidArgument,
                 fmt::format("{} is not a text file; save a spreadsheet as CSV", source));
