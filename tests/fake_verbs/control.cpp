@@ -103,4 +103,15 @@ void offer_channels(bool offered) {
   world().apple_channels = offered;
 }
 
+void hold_destroys(bool held) {
+  const std::lock_guard lock(world().mutex);
+  world().destroys_held = held;
+  world().destroys_released.notify_all();
+}
+
+void fail_resets(bool failing) {
+  const std::lock_guard lock(world().mutex);
+  world().resets_fail = failing;
+}
+
 }  // namespace fake_verbs

@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 
 #include <chrono>
+#include <condition_variable>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -136,6 +137,8 @@ struct World {
   Counters counters;
   std::vector<std::string>* caught = nullptr;
   bool fork_safe = false, ports_down = false, apple_channels = false;
+  bool resets_fail = false, destroys_held = false;
+  std::condition_variable destroys_released;
   int gid_shift = 0;
   std::uint64_t uc_messages = 0, sabotage_at = 0;
   Sabotage sabotage = Sabotage::None;

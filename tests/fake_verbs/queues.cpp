@@ -72,6 +72,18 @@ ibv_qp_cap granted_by_apple(ibv_qp_cap cap) {
   return cap;
 }
 
+/// Its requests vanish without completions, and it leaves the wire.
+void reset(QueuePair& qp) {
+  for (ibv_cq* cq : {qp.send_cq, qp.recv_cq}) {
+    std::erase_if(static_cast<CompletionQueue*>(cq)->entries,
+                  [&](const Completion& entry) { return entry.qp == &qp; });
+  }
+  qp.sends.clear();
+  qp.receives.clear();
+  qp.state = IBV_QPS_RESET;
+  wire_changed();
+}
+
 }  // namespace
 
 ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
@@ -205,6 +217,11 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
     return 0;
   }
   if (refuses_all(qp->context)) return ENXIO;
+  if (next == IBV_QPS_RESET) {
+    if (world().resets_fail) return EIO;
+    reset(pair);
+    return 0;
+  }
   if (qp->state == IBV_QPS_ERR) return EINVAL;  // An event came first.
   if (next != qp->state + 1 || next > IBV_QPS_RTS) return violation("a state was skipped");
   if (next == IBV_QPS_INIT) {
@@ -226,19 +243,18 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
 }
 
 int ibv_destroy_qp(ibv_qp* qp) {
-  const std::lock_guard lock(world().mutex);
+  std::unique_lock lock(world().mutex);
+  // No test that holds them takes this long, so a caller that waits fails its test, and goes on.
+  world().destroys_released.wait_for(lock, std::chrono::seconds(30),
+                                     [] { return !world().destroys_held; });
+  ++world().counters.queue_pairs_destroyed;
   auto* pair = static_cast<QueuePair*>(qp);
-  const auto leave = [&](ibv_cq* cq, std::uint32_t depth) {
-    auto& queue = *static_cast<CompletionQueue*>(cq);
-    queue.committed -= depth;
-    std::erase_if(queue.entries, [&](const Completion& entry) { return entry.qp == pair; });
-  };
-  leave(qp->send_cq, pair->cap.max_send_wr);
-  leave(qp->recv_cq, pair->cap.max_recv_wr);
+  reset(*pair);
+  static_cast<CompletionQueue*>(qp->send_cq)->committed -= pair->cap.max_send_wr;
+  static_cast<CompletionQueue*>(qp->recv_cq)->committed -= pair->cap.max_recv_wr;
   --context_of(qp->context).fake().qps;
   --static_cast<Domain*>(qp->pd)->children;
   world().qps.erase(pair);
   delete pair;
-  wire_changed();
   return 0;
 }

@@ -263,6 +263,37 @@ TEST_CASE("a closing link waits for its last frames, unless it was given up", "[
   CHECK((counters().polls == polls) == abandoned);
 }
 
+TEST_CASE("a driver that is slow to destroy queue pairs holds up no link", "[verbs]") {
+  auto transport = verbs_on("connectx7");
+  std::optional<Wired> wired(connect_pair(transport));
+  wired->carry(transport::Lane::Small, 8);
+  const std::uint64_t destroyed = counters().queue_pairs_destroyed;
+  fake_verbs::hold_destroys(true);
+  const bool fails_first = GENERATE(false, true);
+  if (fails_first) {
+    fake_verbs::raise_event(IBV_EVENT_PORT_ERR);
+    CHECK(wired->run_until([] { return false; }));
+    fake_verbs::raise_event(IBV_EVENT_PORT_ACTIVE);
+  }
+  wired.reset();
+  CHECK(counters().pinned_bytes == 0);
+  Wired(connect_pair(transport)).carry(transport::Lane::Small, 8);
+  CHECK(counters().queue_pairs_destroyed == destroyed);
+  fake_verbs::hold_destroys(false);
+  transport.reset();
+  CHECK(counters().queue_pairs_destroyed == destroyed + 8);
+}
+
+TEST_CASE("queue pairs that cannot be reset are destroyed before their memory goes", "[verbs]") {
+  const auto transport = verbs_on("connectx7");
+  LinkPair pair = connect_pair(transport);
+  const std::uint64_t destroyed = counters().queue_pairs_destroyed;
+  fake_verbs::fail_resets(true);
+  pair.a.reset();
+  fake_verbs::fail_resets(false);
+  CHECK(counters().queue_pairs_destroyed == destroyed + 2);
+}
+
 TEST_CASE("a low memlock limit is named, with the fix, and leaves nothing pinned", "[verbs]") {
   const auto transport = verbs_on("connectx7");
   const LinkPair pair = connect_pair(transport, with_links(200), with_links(200));

@@ -75,7 +75,10 @@ VerbsQueues::VerbsQueues(std::shared_ptr<VerbsDevice> device, int port, const Qu
   device_->watch(watch_);
 }
 
-VerbsQueues::~VerbsQueues() { device_->unwatch(watch_); }
+VerbsQueues::~VerbsQueues() {
+  shut();
+  if (cq_) device_->discard({std::move(channel_), std::move(cq_), std::move(qps_)});
+}
 
 void VerbsQueues::create_pair(Lane lane, int port, ibv_qp_cap capacity) {
   const VerbsApi& api = device_->api();
@@ -254,8 +257,19 @@ void VerbsQueues::disarm() {
   }
 }
 
+/// A queue pair that has been reset has dropped its requests, and touches no memory.
+bool VerbsQueues::reset_pairs() {
+  ibv_qp_attr reset{.qp_state = IBV_QPS_RESET};
+  return std::all_of(qps_.begin(), qps_.end(), [&](const auto& qp) {
+    return device_->api().modify_qp(qp.get(), &reset, IBV_QP_STATE) == 0;
+  });
+}
+
 void VerbsQueues::shut() {
+  if (std::exchange(is_shut_, true)) return;
   device_->unwatch(watch_);
+  // A Thunderbolt device has so few queue pairs that the next link needs these two at once.
+  if (!device_->thunderbolt() && reset_pairs()) return disarm();
   for (auto& qp : qps_) qp.reset();
   cq_.reset();  // This withdraws its events, so the descriptor does not stay readable.
 }

@@ -34,6 +34,7 @@ class VerbsQueues final : public QueuePairs {
  private:
   void create_pair(Lane lane, int port, ibv_qp_cap capacity);
   bool is_unsafe();
+  bool reset_pairs();
   bool post(Lane lane, ibv_send_wr& request, bool signal);
   void report(const std::string& cause);
   void report(const ibv_wc& completion);
@@ -45,6 +46,7 @@ class VerbsQueues final : public QueuePairs {
   std::array<ibv_qp_cap, 2> granted_{};
   std::array<std::uint64_t, 2> posted_{};
   VerbsWatch watch_;
+  bool is_shut_ = false;
   bool can_wake_ = false;  ///< The channel exists and works.
   // Without one: whether anything has completed since arm(), and when that last held.
   bool stirred_ = false;

@@ -21,7 +21,7 @@ enum ibv_access_flags {
   IBV_ACCESS_RELAXED_ORDERING = 1 << 20
 };
 enum ibv_qp_type { IBV_QPT_RC = 2, IBV_QPT_UC };
-enum ibv_qp_state { IBV_QPS_INIT = 1, IBV_QPS_RTR, IBV_QPS_RTS, IBV_QPS_ERR = 6 };
+enum ibv_qp_state { IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS, IBV_QPS_ERR = 6 };
 enum ibv_qp_attr_mask {
   IBV_QP_STATE = 1, IBV_QP_ACCESS_FLAGS = 1 << 3, IBV_QP_PKEY_INDEX = 1 << 4, IBV_QP_PORT = 1 << 5,
   IBV_QP_AV = 1 << 7, IBV_QP_PATH_MTU = 1 << 8, IBV_QP_TIMEOUT = 1 << 9, IBV_QP_RETRY_CNT = 1 << 10,
