@@ -21,7 +21,8 @@ constexpr std::size_t kMaxTextBytes = 16 << 20;
 struct Encoding {
   const char* name;
   std::size_t unit_bytes;
-  std::string_view replacement;  ///< Stands for a unit that is no character in this encoding.
+  /// Stands for a unit that is no character in this encoding. If it is empty, the text ends there.
+  std::string_view replacement;
 };
 
 // Returns the text in UTF-8, and whether every unit of `bytes` was a character.
@@ -39,6 +40,7 @@ std::pair<std::string, bool> to_utf8(std::string_view bytes, const Encoding& fro
   bool valid = true;
   while (in_left > 0 && iconv(converter, &in, &in_left, &out, &out_left) == SIZE_MAX) {
     valid = false;
+    if (from.replacement.empty()) break;
     in += from.unit_bytes;
     in_left -= from.unit_bytes;
     out += from.replacement.copy(out, out_left);
@@ -68,44 +70,48 @@ std::string as_utf8(std::string_view bytes) {
   return to_utf8(bytes, {"WINDOWS-1252", 1, "?"}).first;
 }
 
-// Moves what precedes the next special byte from `rest` to `text`, and returns whether there is
-// one.
-template <class Test>
-bool move_plain_part(std::string_view& rest, std::string& text, const Test& is_special) {
-  const std::size_t length = std::find_if(rest.begin(), rest.end(), is_special) - rest.begin();
-  text += rest.substr(0, length);
-  rest.remove_prefix(length);
-  return !rest.empty();
-}
-
 // Gives every line one kind of end and every space one form, and drops invisible marks.
-std::string with_plain_spacing(std::string_view rest) {
+std::string with_plain_spacing(std::string text) {
   static constexpr std::pair<std::string_view, std::string_view> kPlainForms[] = {
       {"\r\n", "\n"},  {"\r", "\n"},   {"\u00A0", " "}, {"\u2009", " "}, {"\u202F", " "},
       {"\u3000", " "}, {"\uFEFF", ""}, {"\u200B", ""},  {"\x1A", ""}};
-  std::string text;
   std::array<bool, 256> begins_form{};
   for (const auto& form : kPlainForms)
     begins_form[static_cast<unsigned char>(form.first[0])] = true;
-  while (move_plain_part(rest, text, [&](unsigned char c) { return begins_form[c]; })) {
+  // No form grows, so the text is rewritten where it lies.
+  char* out = text.data();
+  for (std::string_view rest = text; !rest.empty();) {
     // Many signs begin as a form does. Their last byte rules them out without a call to memcmp.
     const auto is_next = [&](const auto& form) {
       const std::size_t size = form.first.size();
       return size <= rest.size() && rest[size - 1] == form.first.back() &&
              rest.starts_with(form.first);
     };
-    const auto* found = std::find_if(std::begin(kPlainForms), std::end(kPlainForms), is_next);
-    const bool is_plain = found == std::end(kPlainForms);
-    text += is_plain ? rest.substr(0, 1) : found->second;
-    rest.remove_prefix(is_plain ? 1 : found->first.size());
+    const auto* found = std::end(kPlainForms);
+    if (begins_form[static_cast<unsigned char>(rest[0])]) {
+      found = std::find_if(std::begin(kPlainForms), found, is_next);
+    }
+    if (found == std::end(kPlainForms)) {
+      *out++ = rest[0];
+      rest.remove_prefix(1);
+    } else {
+      for (const char plain : found->second) *out++ = plain;
+      rest.remove_prefix(found->first.size());
+    }
   }
+  text.resize(out - text.data());
   return text;
 }
 
 // Drops what comes with text that was copied: a terminal's colours, and Markdown's fences.
 std::string without_wrapping(std::string_view rest) {
   std::string text;
-  while (move_plain_part(rest, text, [](char c) { return c == '\x1B' || c == '`'; })) {
+  for (;;) {
+    const auto is_special = [](char c) { return c == '\x1B' || c == '`'; };
+    const std::string_view plain(rest.begin(), std::find_if(rest.begin(), rest.end(), is_special));
+    text += plain;
+    rest.remove_prefix(plain.size());
+    if (rest.empty()) return text;
     std::size_t skip = 0;
     if (rest.starts_with("\x1B[")) {
       // The last byte of a colour is ASCII. Any other begins a character, which must stay whole.
@@ -118,13 +124,12 @@ std::string without_wrapping(std::string_view rest) {
     if (skip == 0) text += rest[skip++];
     rest.remove_prefix(skip);
   }
-  return text;
 }
 
 }  // namespace
 
 std::string decode_text(std::string_view bytes, const std::string& source) {
-  const std::string text = as_utf8(bytes);
+  std::string text = as_utf8(bytes);
   if (text.size() > kMaxTextBytes) {
     throw Error(ErrorCode::InvalidArgument,
                 fmt::format("{} is larger than the limit of 16 MiB once it is UTF-8", source));
@@ -133,7 +138,7 @@ std::string decode_text(std::string_view bytes, const std::string& source) {
     throw Error(ErrorCode::InvalidArgument,
                 fmt::format("{} is not a text file; save a spreadsheet as CSV", source));
   }
-  return without_wrapping(with_plain_spacing(text));
+  return without_wrapping(with_plain_spacing(std::move(text)));
 }
 
 std::string read_text_file(const std::string& path) {
