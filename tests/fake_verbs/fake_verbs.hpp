@@ -32,7 +32,7 @@ struct Counters {
   std::uint64_t bytes_sent = 0, bytes_written = 0;
   std::uint64_t registrations = 0, pinned_bytes = 0;  ///< The second is of now.
   std::uint64_t sabotaged = 0, polls = 0, events_acknowledged = 0, down_ports_seen = 0;
-  std::uint64_t queue_pairs_destroyed = 0;
+  std::uint64_t connected_pairs_destroyed = 0;
 };
 Counters counters();
 
@@ -50,7 +50,8 @@ enum class Sabotage : std::uint8_t { None, Lose, Damage };
 void sabotage(Sabotage what, std::uint64_t skip);
 /// Whether Apple's devices offer completion channels, which is not known. By default they do not.
 void offer_channels(bool offered);
-/// While this is set, ibv_destroy_qp waits, as Soft-RoCE's does for packets that a port holds.
+/// While this is set, destroying a queue pair that was connected waits, as Soft-RoCE does for its
+/// packets.
 void hold_destroys(bool held);
 /// While this is set, no queue pair can be reset, as on a device that is being removed.
 void fail_resets(bool failing);

@@ -108,7 +108,7 @@ struct QueuePair : ibv_qp {
   const Profile& profile() const { return context_of(context).profile(); }
 
   ibv_qp_cap cap{};
-  bool signal_all = false;
+  bool signal_all = false, was_connected = false;
   ibv_qp_attr path{};
   unsigned access = 0;
   in6_addr source{}, destination{};

@@ -235,6 +235,7 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
     pair.path.sq_psn = attr->sq_psn;
     pair.path.timeout = attr->timeout;
     pair.path.retry_cnt = attr->retry_cnt;
+    pair.was_connected = true;
     wire_connect(pair);
   }
   qp->state = next;
@@ -244,10 +245,12 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
 
 int ibv_destroy_qp(ibv_qp* qp) {
   std::unique_lock lock(world().mutex);
-  // No test that holds them takes this long, so a caller that waits fails its test, and goes on.
-  world().destroys_released.wait_for(lock, std::chrono::seconds(30),
-                                     [] { return !world().destroys_held; });
-  ++world().counters.queue_pairs_destroyed;
+  if (static_cast<QueuePair*>(qp)->was_connected) {
+    // No test holds them this long, so a caller that waits fails its test, and goes on.
+    world().destroys_released.wait_for(lock, std::chrono::seconds(30),
+                                       [] { return !world().destroys_held; });
+    ++world().counters.connected_pairs_destroyed;
+  }
   auto* pair = static_cast<QueuePair*>(qp);
   reset(*pair);
   static_cast<CompletionQueue*>(qp->send_cq)->committed -= pair->cap.max_send_wr;

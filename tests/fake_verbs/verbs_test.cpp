@@ -267,31 +267,34 @@ TEST_CASE("a driver that is slow to destroy queue pairs holds up no link", "[ver
   auto transport = verbs_on("connectx7");
   std::optional<Wired> wired(connect_pair(transport));
   wired->carry(transport::Lane::Small, 8);
-  const std::uint64_t destroyed = counters().queue_pairs_destroyed;
+  const std::uint64_t destroyed = counters().connected_pairs_destroyed;
   fake_verbs::hold_destroys(true);
-  const bool fails_first = GENERATE(false, true);
-  if (fails_first) {
-    fake_verbs::raise_event(IBV_EVENT_PORT_ERR);
+  std::shared_ptr<void> hold(nullptr, [](void*) { fake_verbs::hold_destroys(false); });
+  const auto event = GENERATE(IBV_EVENT_PORT_ACTIVE, IBV_EVENT_PORT_ERR, IBV_EVENT_DEVICE_FATAL);
+  if (event != IBV_EVENT_PORT_ACTIVE) {
+    fake_verbs::raise_event(event);
     CHECK(wired->run_until([] { return false; }));
     fake_verbs::raise_event(IBV_EVENT_PORT_ACTIVE);
   }
+  // After a fatal event this opens the device anew, and leaves the old one to its links.
+  CHECK(transport->ports().size() == 1);
   wired.reset();
   CHECK(counters().pinned_bytes == 0);
   Wired(connect_pair(transport)).carry(transport::Lane::Small, 8);
-  CHECK(counters().queue_pairs_destroyed == destroyed);
-  fake_verbs::hold_destroys(false);
+  CHECK(counters().connected_pairs_destroyed == destroyed);
+  hold.reset();
   transport.reset();
-  CHECK(counters().queue_pairs_destroyed == destroyed + 8);
+  CHECK(counters().connected_pairs_destroyed == destroyed + 8);
 }
 
 TEST_CASE("queue pairs that cannot be reset are destroyed before their memory goes", "[verbs]") {
   const auto transport = verbs_on("connectx7");
   LinkPair pair = connect_pair(transport);
-  const std::uint64_t destroyed = counters().queue_pairs_destroyed;
+  const std::uint64_t destroyed = counters().connected_pairs_destroyed;
   fake_verbs::fail_resets(true);
   pair.a.reset();
   fake_verbs::fail_resets(false);
-  CHECK(counters().queue_pairs_destroyed == destroyed + 2);
+  CHECK(counters().connected_pairs_destroyed == destroyed + 2);
 }
 
 TEST_CASE("a low memlock limit is named, with the fix, and leaves nothing pinned", "[verbs]") {

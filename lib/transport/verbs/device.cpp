@@ -62,7 +62,6 @@ VerbsDevice::VerbsDevice(const VerbsApi& api, ibv_device* device, bool force_sen
 }
 
 VerbsDevice::~VerbsDevice() {
-  discards_.clear();
   stop_.wake();
   if (events_.joinable()) events_.join();
   unpin_all();
@@ -154,14 +153,6 @@ void VerbsDevice::watch(VerbsWatch& watch) {
 void VerbsDevice::unwatch(VerbsWatch& watch) {
   const std::lock_guard lock(watch_mutex_);
   std::erase(watches_, &watch);
-}
-
-void VerbsDevice::discard(SpentQueues queues) {
-  const std::lock_guard lock(discard_mutex_);
-  std::erase_if(discards_, [](const std::future<void>& one) {
-    return one.wait_for(std::chrono::seconds(0)) != std::future_status::timeout;
-  });
-  discards_.push_back(std::async([](SpentQueues /*destroyed*/) {}, std::move(queues)));
 }
 
 void VerbsDevice::read_events() {

@@ -3,7 +3,6 @@
 
 #include <array>
 #include <atomic>
-#include <future>
 #include <thread>
 
 #include "lib/os/waker.hpp"
@@ -20,13 +19,6 @@ struct VerbsWatch {
   std::atomic<const char*> fault = nullptr;  ///< Set by the device's event thread.
 };
 
-/// What is left of a link whose queue pairs have been reset. It is destroyed from last to first.
-struct SpentQueues {
-  VerbsHandle<ibv_comp_channel> channel;
-  VerbsHandle<ibv_cq> cq;
-  std::array<VerbsHandle<ibv_qp>, 2> qps;
-};
-
 /// Thread-safe.
 class VerbsDevice final : public MemoryDomain {
  public:
@@ -40,9 +32,6 @@ class VerbsDevice final : public MemoryDomain {
   void watch(VerbsWatch& watch);
   /// On return the event thread no longer touches `watch` or its queues.
   void unwatch(VerbsWatch& watch);
-  /// Destroys them on another thread, which only the device's end waits for. A rank that waited
-  /// would be taken for dead: Soft-RoCE takes 50 s over a queue pair whose port holds a packet.
-  void discard(SpentQueues queues);
   /// Throws an Error that says what could not be done on this device, and why.
   [[noreturn]] void refuse(const std::string& action, int error, const char* remedy = "") const;
 
@@ -77,9 +66,6 @@ class VerbsDevice final : public MemoryDomain {
   ibv_device_attr limits_{};
   bool send_only_ = false;
   std::atomic<bool> failed_ = false;
-
-  std::mutex discard_mutex_;
-  std::vector<std::future<void>> discards_;  ///< Destroying one waits for its thread.
 
   std::mutex watch_mutex_;
   std::vector<VerbsWatch*> watches_;

@@ -38,8 +38,10 @@ ibv_qp_cap queue_capacity(const QueueLayout& layout, Lane lane) {
 
 }  // namespace
 
-VerbsQueues::VerbsQueues(std::shared_ptr<VerbsDevice> device, int port, const QueueLayout& layout)
-    : device_(std::move(device)),
+VerbsQueues::VerbsQueues(std::shared_ptr<VerbsDevice> device, int port, const QueueLayout& layout,
+                         std::shared_ptr<Discards> discards)
+    : discards_(std::move(discards)),
+      device_(std::move(device)),
       channel_(nullptr, device_->api().destroy_comp_channel),
       cq_(nullptr, device_->api().destroy_cq),
       qps_{{{nullptr, device_->api().destroy_qp}, {nullptr, device_->api().destroy_qp}}} {
@@ -77,7 +79,7 @@ VerbsQueues::VerbsQueues(std::shared_ptr<VerbsDevice> device, int port, const Qu
 
 VerbsQueues::~VerbsQueues() {
   shut();
-  if (cq_) device_->discard({std::move(channel_), std::move(cq_), std::move(qps_)});
+  if (cq_) discards_->add({device_, std::move(channel_), std::move(cq_), std::move(qps_)});
 }
 
 void VerbsQueues::create_pair(Lane lane, int port, ibv_qp_cap capacity) {

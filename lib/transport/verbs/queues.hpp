@@ -4,14 +4,15 @@
 #include <chrono>
 
 #include "lib/transport/queue/protocol.hpp"
-#include "lib/transport/verbs/device.hpp"
+#include "lib/transport/verbs/discards.hpp"
 
 namespace meshccl::transport {
 
 class VerbsQueues final : public QueuePairs {
  public:
   /// Throws if the device's limits are too low for `layout`.
-  VerbsQueues(std::shared_ptr<VerbsDevice> device, int port, const QueueLayout& layout);
+  VerbsQueues(std::shared_ptr<VerbsDevice> device, int port, const QueueLayout& layout,
+              std::shared_ptr<Discards> discards);
   ~VerbsQueues() override;
 
   std::uint32_t number(Lane lane) const { return qps_[lane_index(lane)]->qp_num; }
@@ -39,6 +40,7 @@ class VerbsQueues final : public QueuePairs {
   void report(const std::string& cause);
   void report(const ibv_wc& completion);
 
+  std::shared_ptr<Discards> discards_;
   std::shared_ptr<VerbsDevice> device_;
   VerbsHandle<ibv_comp_channel> channel_;  ///< Null if the device has none.
   VerbsHandle<ibv_cq> cq_;

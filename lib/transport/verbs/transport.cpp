@@ -63,14 +63,14 @@ VerbsOffer begin_offer(const VerbsDevice& device, int number, const EndpointRequ
 class VerbsEndpoint final : public Endpoint {
  public:
   VerbsEndpoint(const std::shared_ptr<VerbsDevice>& device, int port, EndpointRequest request,
-                PacketMarks marks)
+                PacketMarks marks, const std::shared_ptr<Discards>& discards)
       : device_(device),
         port_(port),
         request_(std::move(request)),
         marks_(device->thunderbolt() ? PacketMarks{} : marks),
         mine_(begin_offer(*device, port, request_)),
         buffer_(device, QueueLayout(mine_.terms).bytes),
-        queues_(std::make_unique<VerbsQueues>(device, port, QueueLayout(mine_.terms))) {
+        queues_(std::make_unique<VerbsQueues>(device, port, QueueLayout(mine_.terms), discards)) {
     for (const Lane lane : kLanes) mine_.queue_numbers[lane_index(lane)] = queues_->number(lane);
     while (!queues_->can_hold(QueueLayout(mine_.terms))) {
       if (mine_.terms.halvings == kMaxHalvings) {
@@ -160,7 +160,8 @@ class VerbsTransport final : public RdmaTransport {
                        : port.device != request.device || port.number != request.number) {
         continue;
       }
-      auto endpoint = std::make_unique<VerbsEndpoint>(device, port.number, request, marks_);
+      auto endpoint =
+          std::make_unique<VerbsEndpoint>(device, port.number, request, marks_, discards_);
       if (!device->send_only()) registry_->attach(device);
       return endpoint;
     }
@@ -224,6 +225,7 @@ class VerbsTransport final : public RdmaTransport {
   const bool force_send_only_;
   const PacketMarks marks_;
   const std::shared_ptr<MemoryRegistry> registry_ = std::make_shared<MemoryRegistry>();
+  const std::shared_ptr<Discards> discards_ = std::make_shared<Discards>();
   std::mutex mutex_;
   std::vector<std::shared_ptr<VerbsDevice>> devices_;
   std::optional<RemovalWatch> removals_;  ///< It is last, so that its thread ends first.
