@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cstdint>
 #include <meshccl/error.hpp>
 #include <span>
 
@@ -44,14 +45,15 @@ std::string_view spelling_of(std::span<const Spellings> names, Enum value) {
 }
 
 template <class Enum>
-Enum parse_spelling(std::span<const Spellings> names, std::string_view text, const char* what) {
+Enum parse_spelling(std::span<const Spellings> names, std::string_view text, const char* what,
+                    std::size_t last_offered = SIZE_MAX) {
   const std::string plain = plain_spelling(text);
   std::string choices;
   for (std::size_t i = 0; i < names.size(); ++i) {
     for (const std::string_view name : names[i]) {
       if (!name.empty() && plain_spelling(name) == plain) return static_cast<Enum>(i);
     }
-    choices += fmt::format("{}{}", i == 0 ? "" : ", ", names[i][0]);
+    if (i <= last_offered) choices += fmt::format("{}{}", i == 0 ? "" : ", ", names[i][0]);
   }
   throw Error(ErrorCode::InvalidArgument,
               fmt::format("\"{}\" is not {}; choose from {}", text, what, choices));
@@ -70,7 +72,11 @@ Algorithm parse_algorithm(std::string_view text) {
   return parse_spelling<Algorithm>(kAlgorithmNames, text, "an algorithm");
 }
 Collective parse_collective(std::string_view text) {
-  return parse_spelling<Collective>(kCollectiveNames, text, "a collective");
+  return parse_collective_offering(text, Collective::Receive);
+}
+Collective parse_collective_offering(std::string_view text, Collective last) {
+  return parse_spelling<Collective>(kCollectiveNames, text, "a collective",
+                                    static_cast<std::size_t>(last));
 }
 DataType parse_data_type(std::string_view text) {
   const std::string plain = plain_spelling(text);

@@ -15,6 +15,8 @@ std::string_view name_of(ReduceOp op);
 
 Algorithm parse_algorithm(std::string_view text);
 Collective parse_collective(std::string_view text);
+/// An error offers the choices up to `last`; a caller that has no use for later ones says why.
+Collective parse_collective_offering(std::string_view text, Collective last);
 DataType parse_data_type(std::string_view text);
 ReduceOp parse_reduce_op(std::string_view text);
 

@@ -73,3 +73,12 @@ def test_bad_input_names_the_cause(words, cause):
     result = meshccl("plan", *words, check=False)
     assert result.returncode == 1
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize("command", ["plan", "compare"])
+def test_every_collective_that_an_error_offers_is_taken(command):
+    error = meshccl(command, "ring:4", "--collective", "shuffle", check=False).stderr
+    offered = error.partition("choose from ")[2].strip().split(", ")
+    assert len(offered) >= 8
+    for name in offered:
+        meshccl(command, "ring:4", "--collective", name)

@@ -38,7 +38,9 @@ std::vector<std::uint64_t> sizes_to_compare(const std::string& list) {
 
 Comparison read_comparison(const CompareOptions& options) {
   std::optional<Collective> stated;
-  if (!options.collective.empty()) stated = parse_collective(options.collective);
+  if (!options.collective.empty()) {
+    stated = parse_collective_offering(options.collective, Collective::AllToAll);
+  }
   Comparison comparison{stated.value_or(Collective::AllReduce), sizes_to_compare(options.sizes),
                         options.assumptions.costs()};
   require_comparable(comparison.collective < Collective::Barrier,

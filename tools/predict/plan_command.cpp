@@ -72,7 +72,7 @@ std::vector<Rank> listed_ranks(const std::string& list, int ranks) {
 
 PlanExplanation explain_plan(const PlanArguments& arguments) {
   PlanExplanation shown;
-  shown.collective = parse_collective(arguments.collective);
+  shown.collective = parse_collective_offering(arguments.collective, Collective::Barrier);
   if (shown.collective == Collective::Send || shown.collective == Collective::Receive) {
     throw std::invalid_argument("a send follows routes, not a plan; name a collective");
   }
