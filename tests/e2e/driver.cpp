@@ -117,7 +117,7 @@ int main(int argc, char** argv) {
   using namespace meshccl::e2e;
   const std::map<std::string, void (*)(const Words&)> scenarios = {
       {"matrix", matrix},     {"groups", groups}, {"rounding", rounding}, {"refusals", refusals},
-      {"disagree", disagree}, {"load", load},     {"cycles", cycles}};
+      {"disagree", disagree}, {"load", load},     {"cycles", cycles},     {"doomed", doomed}};
   try {
     expect(argc >= 2 && scenarios.contains(argv[1]), "name a scenario");
     scenarios.at(argv[1])(Words(argv + 2, argv + argc));

@@ -50,5 +50,6 @@ void refusals(const Words& words);
 void disagree(const Words& words);
 void load(const Words& words);
 void cycles(const Words& words);
+void doomed(const Words& deaths);
 
 }  // namespace meshccl::e2e

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <optional>
 #include <thread>
 
 #include "perf/bench/measure.hpp"
@@ -112,6 +113,35 @@ void cycles(const Words& words) {
       CheckedCall(half, {.count = 100}).run();
     }
     if (cycle % std::max(count / 10, 1) == 0) say_usage(rank);
+  }
+}
+
+// {RANK SIGNAL SHARE}... Joins once to time it. In a second join, each of those ranks sends itself
+// that signal after that share of the time.
+void doomed(const Words& deaths) {
+  int rank = 0;
+  std::array<double, 1> took_us{-bench::now_us()};
+  {
+    Communicator comm = Communicator::from_env();
+    took_us[0] += bench::now_us();
+    comm.all_reduce(took_us, took_us, ReduceOp::Min);
+    rank = comm.rank();
+  }
+  for (std::size_t i = 0; i < deaths.size(); i += 3) {
+    if (std::stoi(deaths[i]) != rank) continue;
+    const int signal = std::stoi(deaths.at(i + 1));
+    const std::chrono::duration<double, std::micro> delay(std::stod(deaths.at(i + 2)) * took_us[0]);
+    std::thread([=] {
+      std::this_thread::sleep_for(delay);
+      ::kill(::getpid(), signal);
+    }).detach();
+  }
+  std::optional<Communicator> comm;
+  try {
+    comm = Communicator::from_env();
+    run_rounds(*comm, false, {});
+  } catch (const Error& error) {
+    say(fmt::format("survivor {} {}: {}", rank, comm ? "joined" : "joining", error.what()));
   }
 }
 
