@@ -86,6 +86,7 @@ void Server::check() const {
   throw_if_ended();
   const std::optional<Error> error = error_of(host_);
   if (!error) return parent_.check();
+  if (edges_ % 2 == 0 && names_opening_call(*error)) throw await_explanation(*error);
   // If a call is in flight, the serving thread is about to explain the error better.
   std::unique_lock lock(mutex_);
   if (edges_ % 2 == 1)
@@ -270,14 +271,7 @@ Error Server::explain(const Step& step, const Error& error) {
 
   // One rank's call travelled whole while another's was to be sliced. The engine saw only the
   // opening of the second, so a rank that knows the real call tells the others by the parent.
-  if (step.is_whole(host_.size()) || step.arguments.is_transfer()) {
-    for (const auto since = Clock::now();
-         !stopping_ && Clock::now() - since < kLongestExplanation;) {
-      if (const std::optional<Error> told = error_of(parent_)) return *told;
-      std::this_thread::sleep_for(1ms);
-    }
-    return error;
-  }
+  if (step.is_whole(host_.size()) || step.arguments.is_transfer()) return await_explanation(error);
   if (step.arguments.variable && step.arguments.type == DataType::Uint16 &&
       step.arguments.collective == Collective::AllGather) {
     return error;
@@ -286,6 +280,14 @@ Error Server::explain(const Step& step, const Error& error) {
   message.replace(message.find(kOpeningCall), kOpeningCall.size(), "a call that runs in slices");
   return {error.code(), fmt::format("{}. The one on rank {} is {}", message, host_.rank(),
                                     step.envelope().describe())};
+}
+
+Error Server::await_explanation(const Error& error) const {
+  for (const auto since = Clock::now(); !stopping_ && Clock::now() - since < kLongestExplanation;) {
+    if (const std::optional<Error> told = error_of(parent_)) return *told;
+    std::this_thread::sleep_for(1ms);
+  }
+  return error;
 }
 
 void Server::hold() {

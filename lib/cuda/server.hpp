@@ -50,6 +50,8 @@ class Server final : Watched {
   void serve_small(const Ticket& ticket);
   void fail(const Step& step, const Error& thrown);
   Error explain(const Step& step, const Error& error);
+  /// What the rank whose call was to be sliced says of `error`, or `error` if it stays silent.
+  Error await_explanation(const Error& error) const;
   void hold();
   /// Keeps the first error only, and gives that.
   Error record(const Error& error);

@@ -301,6 +301,18 @@ TEST_CASE("rule 8: ranks with different counts all fail, and see both") {
   });
 }
 
+TEST_CASE("rule 8: a rank that has yet to make the call sees both counts too") {
+  on_ranks(3, [&](Rank& self) {
+    const Buffer data(self.take(4 * 327680), self.rank == 1 ? 327680 : 100, DataType::Int32);
+    if (self.rank != 0) self.gpu->enqueue(Call::all_reduce(data, data), self.a);
+    const std::string message = expect_error(ErrorCode::InvalidUsage, "disagree", [&] {
+      eventually("it hears", [&] { return self.gpu->check(), false; });
+    });
+    expect_text(message, "of 100 int32");
+    expect_text(message, "of 327680 int32");
+  });
+}
+
 TEST_CASE("rule 9: a communicator finishes while another holds the whole pool") {
   on_ranks({1, 1}, [](Rank& self) {
     CudaCommunicator second(self.host, [](LogLevel, const std::string&) {});
