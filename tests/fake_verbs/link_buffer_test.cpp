@@ -27,15 +27,16 @@ void free_addresses(std::uintptr_t start, std::size_t bytes) {
 TEST_CASE("a link's buffer does not cross a multiple of 4 GiB", "[verbs]") {
   // Not a multiple of a huge page, which the kernel would align.
   constexpr std::size_t kSpan = 1ULL << 32, kBytes = 65 << 20;
-  // Leaves one gap of that size, across such a multiple, as the next that the system hands out.
-  const std::uintptr_t range = reserve_addresses(2 * kSpan);
+  // Leaves two gaps of that size, across such multiples, as the next that the system hands out.
+  const std::uintptr_t range = reserve_addresses(3 * kSpan);
   const std::uintptr_t gap = (range + kBytes + kSpan) / kSpan * kSpan - kBytes / 2;
   free_addresses(gap, kBytes);
   std::vector<std::uintptr_t> fillers;
   while (fillers.size() < 1000 && fillers.emplace_back(reserve_addresses(kBytes)) != gap) continue;
   REQUIRE(fillers.back() == gap);
-  free_addresses(gap, kBytes);
   fillers.pop_back();
+  free_addresses(gap, kBytes);
+  free_addresses(gap + kSpan, kBytes);
   {
     const transport::LinkBuffer buffer(std::make_shared<UnpinnedDomain>(), kBytes);
     const auto start = reinterpret_cast<std::uintptr_t>(buffer.data());
@@ -43,7 +44,8 @@ TEST_CASE("a link's buffer does not cross a multiple of 4 GiB", "[verbs]") {
   }
   for (const std::uintptr_t filler : fillers) free_addresses(filler, kBytes);
   free_addresses(range, gap - range);
-  free_addresses(gap + kBytes, range + 2 * kSpan - gap - kBytes);
+  free_addresses(gap + kBytes, kSpan - kBytes);
+  free_addresses(gap + kSpan + kBytes, range + 2 * kSpan - gap - kBytes);
 }
 
 }  // namespace meshccl::testing

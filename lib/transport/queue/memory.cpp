@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 #include <meshccl/error.hpp>
+#include <utility>
 
 namespace meshccl::transport {
 namespace {
@@ -107,8 +108,13 @@ LinkBuffer::LinkBuffer(std::shared_ptr<MemoryDomain> domain, std::size_t bytes)
   bytes = (bytes + page - 1) / page * page;
   pages_ = map_link_pages(bytes);
   // Apple's driver is reported to misplace receives in a region that crosses a multiple of 4 GiB.
-  const auto start = static_cast<std::uint64_t>(reinterpret_cast<std::uintptr_t>(pages_.get()));
-  if (start >> 32 != (start + bytes - 1) >> 32) pages_ = map_link_pages(bytes);
+  // Such pages are kept meanwhile, so that the system cannot offer them again.
+  const auto crosses = [&] {
+    const auto start = static_cast<std::uint64_t>(reinterpret_cast<std::uintptr_t>(pages_.get()));
+    return start >> 32 != (start + bytes - 1) >> 32;
+  };
+  std::vector<std::shared_ptr<void>> unfit;
+  while (crosses()) unfit.push_back(std::exchange(pages_, map_link_pages(bytes)));
   region_ = domain_->pin(static_cast<std::byte*>(pages_.get()), bytes, false);
 }
 
