@@ -8,7 +8,7 @@ SIZES = (8, KIB, 8 * KIB, 48 * KIB, 256 * KIB, MIB, 4 * MIB, 16 * MIB, 64 * MIB)
 
 
 def iterations_for(size: int) -> int:
-    return 200 if size <= 8 * KIB else 40 if size <= 256 * KIB else 6 if size <= 16 * MIB else 1
+    return 200 if size <= 8 * KIB else 40 if size <= 4 * MIB else 6 if size <= 16 * MIB else 1
 
 
 def measure(wiring: str, collective: str, algorithm: str, sizes: list[int]) -> list[Json]:
