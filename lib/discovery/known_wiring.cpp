@@ -52,6 +52,12 @@ class CableAdder {
       const auto [port, far_port] = located.ends[cable].ports;
       if (port == kNoPort) continue;
       taken_.insert(port);
+      for (std::size_t index = 0; index < found.ends.size(); ++index) {
+        if (found.ends[index].ports != located.ends[cable].ports) continue;
+        if (topology.cables[cable].standby) continue;
+        known_latency_.emplace(found.topology.cables[index].latency_ns,
+                               topology.cables[cable].latency_ns);
+      }
       if (far_port != kNoPort) {
         taken_.insert(far_port);
         with_direct_cable_.insert(survey.ports[port].segment);
@@ -76,6 +82,9 @@ class CableAdder {
       } else {
         end.node = adopt_switch(segment, found_.topology.nodes[end.node].name);
       }
+    }
+    if (const auto like = known_latency_.find(cable.latency_ns); like != known_latency_.end()) {
+      cable.latency_ns = like->second;
     }
     topology_.cables.push_back(std::move(cable));
     return true;
@@ -107,6 +116,9 @@ class CableAdder {
   std::set<PortId> taken_;
   std::set<int> with_direct_cable_;  ///< Segments.
   std::map<int, int> switch_of_;     ///< By segment: its node.
+  /// By the latency found now, which like cables share. A running job raises that, and plans would
+  /// shun a cable that seemed slower than its like.
+  std::map<std::uint32_t, std::uint32_t> known_latency_;
 };
 
 }  // namespace

@@ -106,6 +106,21 @@ TEST_CASE("a cable's speed changes only if its port reports another") {
   CHECK(known.topology().cables[0].speed == 25 * kGigabit);
 }
 
+TEST_CASE("a new cable gets the latency of the known ones that it is like, however busy the job") {
+  const auto latency_of_new = [](std::uint32_t reading_ns) {
+    MadeUpCluster line = cabled({{0, 10}, {11, 20}, {21, 30}});
+    MadeUpCluster ring = cabled({{0, 10}, {11, 20}, {21, 30}, {31, 1}});
+    for (Port& port : line.survey.ports) port.latency_ns = 2000;
+    for (Port& port : ring.survey.ports) port.latency_ns = 9000;
+    ring.survey.ports[1].latency_ns = ring.survey.ports[10].latency_ns = reading_ns;
+    KnownWiring known = known_from(line);
+    const int added = known.merge(ring.survey).at(0);
+    return known.topology().cables[added].latency_ns;
+  };
+  CHECK(latency_of_new(12'000) == 2000);
+  CHECK(latency_of_new(500'000) == 500'000);
+}
+
 TEST_CASE("an unchanged port keeps its RDMA and its path's MTU, and a changed one does not") {
   MadeUpCluster first = cabled({{0, 10}, {11, 20}, {21, 30}}), later = first;
   for (const PortId port : {0, 3}) {

@@ -141,11 +141,16 @@ def test_a_cable_first_plugged_in_mid_job_carries_rdma(triangle):
     finally:
         triangle.plug(0)
     job.wait_for("n0:eth0 to n1:eth0 is new")
-    before, deadline = packets(), time.monotonic() + 120
-    while packets() < before + 500:
-        assert time.monotonic() < deadline, job.outputs
-    job.signal("USR1")
-    job.finish()
+    # An emulated cable reads as anything from 5M to 10G, so plans may spare it until they need it.
+    triangle.pull(2)
+    try:
+        before, deadline = packets(), time.monotonic() + 120
+        while packets() < before + 500:
+            assert time.monotonic() < deadline, re.sub(CALL + "\n", "", "".join(job.outputs))
+        job.signal("USR1")
+        job.finish()
+    finally:
+        triangle.plug(2)
 
 
 def test_verbs_over_link_local_ipv6_alone(triangle):
