@@ -141,7 +141,7 @@ def test_a_cable_first_plugged_in_mid_job_carries_rdma(triangle):
     finally:
         triangle.plug(0)
     job.wait_for("n0:eth0 to n1:eth0 is new")
-    # An emulated cable reads as anything from 5M to 10G, so plans may spare it until they need it.
+    # An emulated cable reads as anything from 8M to 10G, so plans may spare it until they need it.
     triangle.pull(2)
     try:
         before, deadline = packets(), time.monotonic() + 120
