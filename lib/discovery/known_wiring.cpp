@@ -18,6 +18,14 @@ int index_named(const std::vector<T>& list, const std::string& name) {
   return static_cast<int>(std::find_if(list.begin(), list.end(), is_it) - list.begin());
 }
 
+std::vector<int> cables_on(const Wiring& wiring, const std::array<PortId, 2>& ports) {
+  std::vector<int> cables;
+  for (int cable = 0; std::cmp_less(cable, wiring.ends.size()); ++cable) {
+    if (wiring.ends[cable].ports == ports) cables.push_back(cable);
+  }
+  return cables;
+}
+
 // A switch is the segment that has the most of its ports, and a segment is at most one switch.
 void drop_ports_that_left_their_switch(const Survey& survey, Wiring& wiring) {
   using Place = std::pair<int, int>;  // A switch's node, and a segment.
@@ -52,11 +60,10 @@ class CableAdder {
       const auto [port, far_port] = located.ends[cable].ports;
       if (port == kNoPort) continue;
       taken_.insert(port);
-      for (std::size_t index = 0; index < found.ends.size(); ++index) {
-        if (found.ends[index].ports != located.ends[cable].ports) continue;
-        if (topology.cables[cable].standby) continue;
-        known_latency_.emplace(found.topology.cables[index].latency_ns,
-                               topology.cables[cable].latency_ns);
+      if (const Cable& known = topology.cables[cable]; !known.standby) {
+        for (const int index : cables_on(found, {port, far_port})) {
+          known_latency_.emplace(found.topology.cables[index].latency_ns, known.latency_ns);
+        }
       }
       if (far_port != kNoPort) {
         taken_.insert(far_port);
@@ -225,8 +232,7 @@ std::vector<int> KnownWiring::merge(const Survey& survey) {
       if (found.ends[index].routed || std::none_of(ports.begin(), ports.end(), is_changed))
         continue;
       const Speed speed = found.topology.cables[index].speed;
-      for (int cable = 0; std::cmp_less(cable, located.ends.size()); ++cable) {
-        if (located.ends[cable].ports != ports) continue;
+      for (const int cable : cables_on(located, ports)) {
         if (std::exchange(topology_.cables[cable].speed, speed) != speed) changed.push_back(cable);
       }
     }
