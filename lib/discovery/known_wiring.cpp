@@ -62,7 +62,9 @@ class CableAdder {
       taken_.insert(port);
       if (const Cable& known = topology.cables[cable]; !known.standby) {
         for (const int index : cables_on(found, {port, far_port})) {
-          known_latency_.emplace(found.topology.cables[index].latency_ns, known.latency_ns);
+          const std::uint32_t now = found.topology.cables[index].latency_ns;
+          std::uint32_t& least = known_latency_.emplace(now, known.latency_ns).first->second;
+          least = std::min(least, known.latency_ns);
         }
       }
       if (far_port != kNoPort) {
@@ -123,8 +125,8 @@ class CableAdder {
   std::set<PortId> taken_;
   std::set<int> with_direct_cable_;  ///< Segments.
   std::map<int, int> switch_of_;     ///< By segment: its node.
-  /// By the latency found now, which like cables share. A running job raises that, and plans would
-  /// shun a cable that seemed slower than its like.
+  /// The least, by the latency found now, which like cables share. A running job raises that, and
+  /// plans would shun a cable that seemed slower than its like.
   std::map<std::uint32_t, std::uint32_t> known_latency_;
 };
 

@@ -107,10 +107,11 @@ TEST_CASE("a cable's speed changes only if its port reports another") {
 }
 
 TEST_CASE("a new cable gets the latency of the known ones that it is like, however busy the job") {
-  const auto latency_of_new = [](std::uint32_t reading_ns) {
+  const auto latency_of_new = [](std::uint32_t reading_ns, std::uint32_t first_cable_ns = 2000) {
     MadeUpCluster line = cabled({{0, 10}, {11, 20}, {21, 30}});
     MadeUpCluster ring = cabled({{0, 10}, {11, 20}, {21, 30}, {31, 1}});
     for (Port& port : line.survey.ports) port.latency_ns = 2000;
+    line.survey.ports[0].latency_ns = line.survey.ports[3].latency_ns = first_cable_ns;
     for (Port& port : ring.survey.ports) port.latency_ns = 9000;
     ring.survey.ports[1].latency_ns = ring.survey.ports[10].latency_ns = reading_ns;
     KnownWiring known = known_from(line);
@@ -118,6 +119,7 @@ TEST_CASE("a new cable gets the latency of the known ones that it is like, howev
     return known.topology().cables[added].latency_ns;
   };
   CHECK(latency_of_new(12'000) == 2000);
+  CHECK(latency_of_new(12'000, 20'000) == 2000);
   CHECK(latency_of_new(500'000) == 500'000);
 }
 
