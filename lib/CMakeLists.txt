@@ -1,3 +1,8 @@
+# The library's threads may run on while the process exits, so no static may have a destructor.
+if(NOT APPLE)
+  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wexit-time-destructors>)
+endif()
+
 # Each folder is a target and a namespace, and includes only the folders above it here.
 meshccl_layer(os SOURCES os/*.cpp LINKS fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(os/linux_tcp.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

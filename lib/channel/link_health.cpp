@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <cmath>
 
 namespace meshccl::channel {
@@ -88,7 +89,7 @@ void LinkHealth::take(LinkEnd& end, const FrameHeader& header) {
   const std::uint64_t wanted =
       sender_.has_room_for_filler(end) ? std::min(ping.fillers, kMostFillers) : 0;
   for (std::uint64_t queued = sender_.waiting_once(end, Lane::Bulk); queued < wanted; ++queued) {
-    static const std::vector<std::byte> filler(kFillerBytes);
+    static const std::array<std::byte, kFillerBytes> filler{};
     sender_.send_once(end, Lane::Bulk, make_header(Filler{}, filler.size()), filler.data());
   }
   send_pong(end, false);
