@@ -21,6 +21,9 @@ class MESHCCL_API JobPool {
   /// pools, the communicator is part of that job: its other ranks relay, and nothing is measured
   /// again. Otherwise they make a new job, which has only the cables between them.
   Communicator from_id(const UniqueId& id, int rank, int size);
+  /// Leaves the jobs now, as the destructor would, even while other threads wait in from_id().
+  /// The pool keeps no later job.
+  void close();
 
  private:
   class State;

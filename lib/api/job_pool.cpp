@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <future>
 #include <meshccl/job_pool.hpp>
 #include <mutex>
@@ -84,6 +85,26 @@ bool is_deserted(const PooledJob& job) {
          std::none_of(links.begin(), links.end(), [](const LinkCounters& link) { return link.up; });
 }
 
+/// The caller's log, for a thread that may outlive what that log refers to.
+class LentLog {
+ public:
+  explicit LentLog(decltype(Options::log) log) : log_(std::move(log)) {}
+
+  void write(LogLevel level, const std::string& line) {
+    const std::lock_guard lock(mutex_);
+    if (log_) log_(level, line);
+  }
+
+  void take_back() {
+    const std::lock_guard lock(mutex_);
+    log_ = nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  decltype(Options::log) log_;
+};
+
 }  // namespace
 
 class JobPool::State : public std::enable_shared_from_this<State> {
@@ -126,7 +147,9 @@ class JobPool::State : public std::enable_shared_from_this<State> {
     std::unique_lock lock(mutex_);
     closed_ = true;
     const Jobs leaving = std::exchange(jobs_, {});
+    const std::shared_ptr<LentLog> lent = joining_log_;
     lock.unlock();
+    if (lent) lent->take_back();
   }
 
  private:
@@ -202,16 +225,22 @@ class JobPool::State : public std::enable_shared_from_this<State> {
     const std::lock_guard lock(mutex_);
     if (!whole_job_.valid()) {
       const auto joined = std::make_shared<std::promise<void>>();
+      Options options = options_;
+      if (options.log) {
+        joining_log_ = std::make_shared<LentLog>(options.log);
+        options.log = std::bind_front(&LentLog::write, joining_log_);
+      }
       // Nothing can interrupt a join, so the pool's destructor must not wait for this thread.
-      std::thread([self = shared_from_this(), invitation, joined] {
-        self->join_whole_job(invitation, *joined);
+      std::thread([self = shared_from_this(), invitation, options, joined] {
+        self->join_whole_job(invitation, options, *joined);
       }).detach();
       whole_job_ = joined->get_future();
     }
     return whole_job_;
   }
 
-  void join_whole_job(const control::Invitation& invitation, std::promise<void>& joined) {
+  void join_whole_job(const control::Invitation& invitation, const Options& options,
+                      std::promise<void>& joined) {
     try {
       PooledJob made;
       const auto take_roster = [&](control::Meeting& meeting) {
@@ -219,11 +248,12 @@ class JobPool::State : public std::enable_shared_from_this<State> {
         made.roster = meeting.gather(name_);
         return false;
       };
-      made.world = open(*join::join_unless(invitation, settings_, options_, take_roster));
+      made.world = open(*join::join_unless(invitation, settings_, options, take_roster));
       const Roster roster = made.roster;
       keep(std::move(made));
       const std::lock_guard lock(mutex_);
       whole_roster_ = roster;
+      joining_log_ = nullptr;  // The job's communicators may outlive the pool, and keep the log.
       joined.set_value();
     } catch (const std::exception& error) {
       const auto* ours = dynamic_cast<const Error*>(&error);
@@ -255,13 +285,16 @@ class JobPool::State : public std::enable_shared_from_this<State> {
   std::mutex mutex_;  ///< Guards the rest. No job is left while it is held, since that can be slow.
   Jobs jobs_;
   std::shared_future<void> whole_job_;
+  std::shared_ptr<LentLog> joining_log_;
   Roster whole_roster_;
   bool closed_ = false;
 };
 
 JobPool::JobPool(const Options& options) : state_(std::make_shared<State>(options)) {}
 
-JobPool::~JobPool() { state_->close(); }
+JobPool::~JobPool() { close(); }
+
+void JobPool::close() { state_->close(); }
 
 Communicator JobPool::from_id(const UniqueId& id, int rank, int size) {
   return state_->from_id(id, rank, size);

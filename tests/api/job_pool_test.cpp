@@ -89,12 +89,29 @@ TEST_CASE("the first communicators join the whole job, in whatever order they me
   CHECK(sizes == Sizes{3, 3, 3});
 
   SECTION("a restarted process does not wait for the others to join again") {
-    p.add({.timeout = std::chrono::seconds(3)});
+    p.add({.timeout = std::chrono::seconds(6)});
     CHECK(job_sizes({p[0], p[3]}) == Sizes{2, 2});
     // Its own attempt ends by the timeout, which must come before the environment goes.
     CHECK_THROWS_WITH(p[3]->from_id(UniqueId::create(), 0, 1),
                       has_text("MESHCCL_SIZE=3") && has_text("2 of 3 processes never joined"));
   }
+}
+
+TEST_CASE("a pool's log is not called once it is gone, though its join of the whole job goes on") {
+  const OnlyVariables plain{kPatience};
+  JobPool outsider;
+  const OnlyVariables variables{kPatience, "MESHCCL_ROOT=" + free_root(), "MESHCCL_SIZE=2"};
+  const auto lines = std::make_shared<std::atomic<int>>(0);
+  auto pool = std::make_unique<JobPool>(
+      Options{.log = [lines](LogLevel, const std::string&) { ++*lines; }});
+  CHECK(job_sizes({pool.get(), &outsider}) == Sizes{2, 2});
+  errors_of(2, [&](int i) { i == 0 ? pool.reset() : outsider.close(); });
+  CHECK(lines->exchange(0) > 0);
+
+  CHECK(JobPool().from_id(UniqueId::create(), 0, 1).size() == 1);
+  // The joining thread has the last copies of the log.
+  while (lines.use_count() > 1) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  CHECK(*lines == 0);
 }
 
 TEST_CASE("an id can name its root, and be used again") {

@@ -88,6 +88,45 @@ void without_blocking(const World& world) {
   NCCL_GIVES(ncclInvalidUsage, ncclCommInitRank(&comm, 2, lonely, 0));
 }
 
+/// Rank 0's call is never matched, so only the abort ends its finalize.
+void abort_while_finalizing(const World& world) {
+  use_gpu();
+  ncclConfig_t config = config_with(0);
+  ncclComm_t comm = nullptr;
+  NCCL_GIVES(ncclInProgress, ncclCommInitRankConfig(&comm, world.size, world.share_id("finalized"),
+                                                    world.rank, &config));
+  NCCL(settle(comm));
+  const Stream stream;
+  const CheckedCall call(comm, Kind::AllReduce, 1000);
+  world.barrier("ready");
+  if (world.rank == 0) {
+    call.issue(stream);
+    NCCL_GIVES(ncclInProgress, ncclCommFinalize(comm));
+    sleep_ms(50);
+    NCCL_GIVES(ncclInProgress, state_of(comm));
+  } else {
+    world.await("aborted");
+  }
+  NCCL(ncclCommAbort(comm));
+  stream.finish();
+  if (world.rank == 0) world.signal("aborted");
+}
+
+/// Rank 1 exits with a thread that still waits to join. Rank 0 stays to hear how it went.
+void exit_while_joining(const World& world) {
+  use_gpu();
+  check_and_destroy(world.join("first"));
+  if (world.rank == 1) {
+    ncclConfig_t config = config_with(0);
+    ncclComm_t comm = nullptr;
+    NCCL_GIVES(ncclInProgress,
+               ncclCommInitRankConfig(&comm, 2, world.share_id("lonely", 1), 0, &config));
+    NCCL(ncclCommAbort(comm));
+  }
+  world.barrier("exiting");
+  if (world.rank == 0) sleep_ms(1500);
+}
+
 void split_and_shrink(const World& world) {
   use_gpu();
   ncclComm_t comm = world.join("parent"), parts[2] = {}, rest = nullptr;
@@ -189,6 +228,8 @@ void ids_made_apart(const World& world) {
 
 const Scenario kInit("init", every_init);
 const Scenario kNonBlocking("non-blocking", without_blocking);
+const Scenario kAbortWhileFinalizing("abort-while-finalizing", abort_while_finalizing);
+const Scenario kExitWhileJoining("exit-while-joining", exit_while_joining);
 const Scenario kSplit("split", split_and_shrink);
 const Scenario kAbortWhenDone("abort-when-done", abort_when_done);
 const Scenario kTwoGpus("two-gpus", two_gpus);

@@ -29,6 +29,17 @@ def test_an_abort_after_the_last_call_spares_a_slower_rank(tmp_path):
     assert_passed(run_local(2, driver(tmp_path, "abort-when-done"), env=FAKE), 2, "abort-when-done")
 
 
+def test_an_abort_ends_a_finalize(tmp_path):
+    result = run_local(2, driver(tmp_path, "abort-while-finalizing"), env=FAKE)
+    assert_passed(result, 2, "abort-while-finalizing")
+
+
+def test_a_process_that_exits_while_it_waits_to_join_is_not_taken_for_dead(tmp_path):
+    result = run_local(2, driver(tmp_path, "exit-while-joining"), env=FAKE)
+    assert_passed(result, 2, "exit-while-joining")
+    assert "dead" not in result.stderr
+
+
 def test_one_thread_drives_two_gpus(tmp_path):
     result = run_local(2, driver(tmp_path, "two-gpus"), env=FAKE | {"FAKE_CUDA_DEVICES": 2})
     assert_passed(result, 2, "two-gpus")

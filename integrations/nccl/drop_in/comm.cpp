@@ -82,12 +82,22 @@ void Comm::attempt(const std::function<void()>& work) {
 }
 
 void Comm::finalize() {
-  const std::shared_ptr<Members> held = members_for_a_call();
+  members_for_a_call();
   {
     const Lock lock(mutex_);
     if (stage_ == Stage::Open) stage_ = Stage::Finalized;
   }
-  begin([this, held] { attempt([&] { held->cuda.synchronize(); }); });
+  begin([this] {
+    Lock lock(mutex_);
+    std::shared_ptr<Members> held = members_;
+    if (!held) return;
+    is_finalizing_ = true;
+    lock.unlock();
+    attempt([&] { held->cuda.synchronize(); });
+    held.reset();
+    lock.lock();
+    is_finalizing_ = false;
+  });
 }
 
 void Comm::revoke() {
@@ -123,6 +133,9 @@ void Comm::close(bool patiently) {
   if (!held) return;
   if (is_splitting) held->control.abort();
   held->cuda.abandon();
+  // That ends a finalize, whose thread must let go before the caller goes on, perhaps to exit.
+  Lock waiting(mutex_);
+  changed_.wait(waiting, [this] { return !is_finalizing_; });
 }
 
 const std::shared_ptr<Members>& Comm::members(const Lock&) const {

@@ -72,7 +72,7 @@ class Comm : public std::enable_shared_from_this<Comm> {
   mutable std::mutex mutex_;  ///< Guards the rest.
   mutable std::condition_variable changed_;
   Stage stage_ = Stage::Open;
-  bool is_set_up_ = false;
+  bool is_set_up_ = false, is_finalizing_ = false;
   std::uint64_t begun_ = 0, finished_ = 0;  ///< Counts of the work given to begin().
   std::shared_ptr<Members> members_;
   std::optional<Error> error_;

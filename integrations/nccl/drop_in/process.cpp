@@ -58,6 +58,8 @@ void Process::leave() {
   const std::shared_ptr<JobPool> jobs = std::move(jobs_);
   lock.unlock();
   for (const auto& entry : comms) entry.second->close(false);
+  // A set-up that still waits for a rank holds the pool too.
+  if (jobs) jobs->close();
 }
 
 }  // namespace meshccl::drop_in
