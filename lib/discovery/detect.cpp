@@ -61,9 +61,9 @@ Detection detect(control::Meeting& meeting, const control::Settings& settings,
   return survey_hosts(meeting, cards, settings, request.local_ports, Depth::Speeds, log);
 }
 
-Survey detect_again(control::Gathering& meeting, const std::vector<RankCard>& cards,
-                    const control::Settings& settings, Depth depth, const os::Log& log) {
-  return survey_hosts(meeting, cards, settings, true, depth, log).survey;
+Detection detect_again(control::Gathering& meeting, const std::vector<RankCard>& cards,
+                       const control::Settings& settings, Depth depth, const os::Log& log) {
+  return survey_hosts(meeting, cards, settings, true, depth, log);
 }
 
 }  // namespace meshccl::discovery

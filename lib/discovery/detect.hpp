@@ -26,7 +26,7 @@ enum class Depth : std::uint8_t {
   Speeds,  ///< It also measures, and tries RDMA. The cables must be idle.
 };
 /// Collective, in a running job on several hosts. A host whose lowest rank is absent has no ports.
-Survey detect_again(control::Gathering& meeting, const std::vector<RankCard>& cards,
-                    const control::Settings& settings, Depth depth, const os::Log& log);
+Detection detect_again(control::Gathering& meeting, const std::vector<RankCard>& cards,
+                       const control::Settings& settings, Depth depth, const os::Log& log);
 
 }  // namespace meshccl::discovery

@@ -97,14 +97,15 @@ discovery::Survey Rewiring::run(ChannelMeeting& meeting, runtime::Context& conte
 
 discovery::Survey Rewiring::look(ChannelMeeting& meeting, runtime::Context& context) const {
   const os::Log& log = agreed_.changes.log;
-  discovery::Survey survey =
+  // It outlives the pause, since its transport waits for a trial's queue pairs to be destroyed.
+  discovery::Detection found =
       discovery::detect_again(meeting, cards_, settings_, discovery::Depth::Cables, log);
-  agreed_.wiring.recall_readings(survey);
-  if (!agreed_.wiring.has_news(survey)) return survey;
+  agreed_.wiring.recall_readings(found.survey);
+  if (!agreed_.wiring.has_news(found.survey)) return found.survey;
   const BulkPause pause(context);
-  survey = discovery::detect_again(meeting, cards_, settings_, discovery::Depth::Speeds, log);
-  agreed_.wiring.recall_rdma(survey);
-  return survey;
+  found = discovery::detect_again(meeting, cards_, settings_, discovery::Depth::Speeds, log);
+  agreed_.wiring.recall_rdma(found.survey);
+  return found.survey;
 }
 
 Rewiring::State Rewiring::prepare(ChannelMeeting& meeting, const discovery::Survey& survey) const {
