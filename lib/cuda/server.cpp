@@ -283,10 +283,11 @@ Error Server::explain(const Step& step, const Error& error) {
 }
 
 Error Server::await_explanation(const Error& error) const {
-  for (const auto since = Clock::now(); !stopping_ && Clock::now() - since < kLongestExplanation;) {
+  for (const auto since = Clock::now(); !stopping_; std::this_thread::sleep_for(1ms)) {
     if (const std::optional<Error> told = error_of(parent_)) return *told;
-    std::this_thread::sleep_for(1ms);
+    if (waited_in_vain_ || Clock::now() - since >= kLongestExplanation) break;
   }
+  waited_in_vain_ = true;
   return error;
 }
 

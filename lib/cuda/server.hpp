@@ -70,7 +70,8 @@ class Server final : Watched {
   std::atomic<std::uint64_t> edges_ = 0;
   std::uint64_t edges_seen_ = 0;  ///< The watcher's.
   std::atomic<bool> parked_ = false, stopping_ = false, ended_ = false, reported_ = false;
-  bool pool_ran_out_ = false;  ///< The serving thread's.
+  mutable std::atomic<bool> waited_in_vain_ = false;  ///< For an explanation, so no more will wait.
+  bool pool_ran_out_ = false;                         ///< The serving thread's.
 
   mutable std::mutex mutex_;  ///< Guards `error_`, and the thread's sleep.
   std::condition_variable woken_;
