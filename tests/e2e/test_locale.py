@@ -1,9 +1,10 @@
 """Settings mean the same in any locale that the calling program has chosen."""
 
 import sys
+from pathlib import Path
 
 from tests.support.jobs import run, run_local
-from tests.support.rigs import built, require_program
+from tests.support.rigs import built, missing, require_program
 
 PROGRAM = """
 import ctypes, locale, sys
@@ -20,6 +21,8 @@ print("joined")
 
 
 def test_a_capital_i_in_a_setting_is_read_in_turkish_too(tmp_path):
+    if not Path("/usr/share/i18n/locales/tr_TR").exists():
+        missing("the package locales is not installed")
     run([require_program("localedef"), "-i", "tr_TR", "-f", "UTF-8", tmp_path / "tr_TR.UTF-8"])
     settings = {"MESHCCL_LOG": "INFO", "MESHCCL_ALGORITHM": "RING", "MESHCCL_TIMEOUT": "2MIN"}
     command = [sys.executable, "-c", PROGRAM, built("libmeshccl.so")]
