@@ -67,7 +67,15 @@ struct OpenGroup : FirstError {
   }
 };
 
+// Its destructor is safe at exit, since no other thread reads it.
+#ifdef __clang__
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wexit-time-destructors"
+#endif
 thread_local std::unique_ptr<OpenGroup> open_group;
+#ifdef __clang__
+#pragma clang diagnostic pop
+#endif
 
 template <class RunCalls>
 void end_group(RunCalls run_calls) {
