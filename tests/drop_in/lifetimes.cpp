@@ -56,6 +56,16 @@ void every_init(const World& world) {
   for (const auto end : {ncclCommFinalize, ncclCommDestroy, ncclCommAbort}) NCCL(end(nullptr));
 }
 
+/// Nobody else comes to it, as when PyTorch's timeout runs out. Its thread goes on waiting.
+ncclUniqueId abort_a_lonely_join(const World& world) {
+  const ncclUniqueId id = world.share_id("lonely " + std::to_string(world.rank), world.rank);
+  ncclConfig_t config = config_with(0);
+  ncclComm_t comm = nullptr;
+  NCCL_GIVES(ncclInProgress, ncclCommInitRankConfig(&comm, 2, id, 0, &config));
+  NCCL(ncclCommAbort(comm));
+  return id;
+}
+
 void without_blocking(const World& world) {
   use_gpu();
   ncclConfig_t config = config_with(0);
@@ -80,10 +90,7 @@ void without_blocking(const World& world) {
     NCCL(ncclCommDestroy(each));
   }
 
-  // Nobody else comes to this one, as when PyTorch's timeout runs out.
-  const ncclUniqueId lonely = world.share_id("lonely " + std::to_string(world.rank), world.rank);
-  NCCL_GIVES(ncclInProgress, ncclCommInitRankConfig(&comm, 2, lonely, 0, &config));
-  NCCL(ncclCommAbort(comm));
+  const ncclUniqueId lonely = abort_a_lonely_join(world);
   // The thread that waits must end before a sanitizer looks for leaks.
   NCCL_GIVES(ncclInvalidUsage, ncclCommInitRank(&comm, 2, lonely, 0));
 }
@@ -116,13 +123,7 @@ void abort_while_finalizing(const World& world) {
 void exit_while_joining(const World& world) {
   use_gpu();
   check_and_destroy(world.join("first"));
-  if (world.rank == 1) {
-    ncclConfig_t config = config_with(0);
-    ncclComm_t comm = nullptr;
-    NCCL_GIVES(ncclInProgress,
-               ncclCommInitRankConfig(&comm, 2, world.share_id("lonely", 1), 0, &config));
-    NCCL(ncclCommAbort(comm));
-  }
+  if (world.rank == 1) abort_a_lonely_join(world);
   world.barrier("exiting");
   if (world.rank == 0) sleep_ms(1500);
 }

@@ -82,7 +82,7 @@ void Comm::attempt(const std::function<void()>& work) {
 }
 
 void Comm::finalize() {
-  members_for_a_call();
+  members_for_a_call();  // It is refused whenever a call would be.
   {
     const Lock lock(mutex_);
     if (stage_ == Stage::Open) stage_ = Stage::Finalized;
