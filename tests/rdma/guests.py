@@ -261,8 +261,10 @@ class Guests:
 
     def pull(self, cable: int, silent: bool = False) -> None:
         """Takes both ports down or, if `silent`, leaves them up and drops all that they send."""
-        loss = "tc qdisc add dev {0} root netem loss 100%"
-        self._at_both_ends(cable, loss if silent else "ip link set {0} down")
+        loss = "tc qdisc replace dev {0} root netem loss 100%"
+        # A virtio port keeps its last packets while it is down. Soft-RoCE waits 50 s for them, and
+        # its kernel panics if they are freed later. So the port is emptied first.
+        self._at_both_ends(cable, loss if silent else loss + "; sleep 0.1; ip link set {0} down")
 
     def plug(self, cable: int) -> None:
         self._at_both_ends(cable, "tc qdisc del dev {0} root || true; ip link set {0} up")
